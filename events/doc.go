@@ -1,0 +1,27 @@
+// Package events is a durable journal of events and of the progress of their
+// handling: a queue that keeps what it has finished.
+//
+// Open a [Journal] with one of the store packages:
+//
+//   - sharedjournal keeps it in files that several processes on one host share.
+//     Start here.
+//   - filejournal keeps it in one file, for one process.
+//   - pgjournal keeps it in PostgreSQL, for many hosts.
+//   - memjournal keeps it in memory, for tests.
+//
+// [Journal.Append] stores an [Envelope] once, however often it is repeated.
+// [Journal.Claim] leases records that are due, and the holder of the [Lease] ends
+// each attempt with [Journal.Ack], [Journal.Fail] or [Journal.Release]. A record
+// whose lease expires is claimed again, so each event is handled at least once.
+// Package worker runs that loop for you.
+//
+// [Journal.Update] makes several of those calls, and changes to the app's own
+// sidecars and rows, all or nothing.
+//
+// A call that returns nil is durable. One that returns an error changed nothing,
+// unless the error matches [ErrOutcomeUnknown].
+//
+// A nil options pointer means the defaults. Times are stored to the millisecond.
+// A string that Node stored with a lone surrogate in it is read with that
+// surrogate as three bytes (WTF-8), and is written back as it was.
+package events

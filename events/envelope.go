@@ -1,0 +1,143 @@
+package events
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/gofrs/uuid/v5"
+)
+
+// Envelope is an event: what happened, where, and under which ids. Only Type is
+// required; [Journal.Append] fills in the rest.
+//
+// It marshals to and from the JSON form that the files hold. One that was read
+// keeps the keys that it has no field for, and writes them again.
+type Envelope struct {
+	// ID identifies the event. The default is a fresh UUID.
+	ID string
+	// Type says what happened, and picks a worker's handler.
+	Type string
+	// SchemaVersion is the payload's version. The default is 1.
+	SchemaVersion int
+	// OccurredAt orders events, to the millisecond. The default is now.
+	OccurredAt time.Time
+	// Context says whose event it is.
+	Context Context
+	// CorrelationID ties related events together. The default is ID.
+	CorrelationID string
+	// CausationID is the id of the event that caused this one, if any.
+	CausationID string
+	// IdempotencyKey makes a second event with the same key a duplicate, until the
+	// first is purged. The default is ID.
+	IdempotencyKey string
+	// PartitionKey names the line that ordered leases keep in order. The default
+	// is "<tenant>/<bot>/<connection>/<chat, or global>".
+	PartitionKey string
+	// Payload is any JSON value, or empty for none. It is stored as it is, less
+	// the white space between its tokens.
+	Payload json.RawMessage
+
+	// source is the text that was read, kept only if the fields cannot reproduce it.
+	source string
+}
+
+// Context says whose event it is. The first five ids are stored as "default"
+// when empty; the last two are optional.
+type Context struct {
+	TenantID      string `json:"tenantId"`
+	EnvironmentID string `json:"environmentId"`
+	BotID         string `json:"botId"`
+	ProviderID    string `json:"providerId"`
+	ConnectionID  string `json:"connectionId"`
+	ChatID        string `json:"chatId,omitempty"`
+	ParticipantID string `json:"participantId,omitempty"`
+}
+
+// NewEnvelope returns an event with payload encoded as JSON (nil for none) and a
+// fresh UUIDv7 as its id, so that appending it twice stores it once.
+func NewEnvelope(eventType string, payload any) (Envelope, error) {
+	if err := checkType(eventType); err != nil {
+		return Envelope{}, err
+	}
+	id, err := newID()
+	if err != nil {
+		return Envelope{}, err
+	}
+	env := Envelope{ID: id, Type: eventType}
+	if payload != nil {
+		var text bytes.Buffer
+		encoder := json.NewEncoder(&text)
+		encoder.SetEscapeHTML(false)
+		if err := encoder.Encode(payload); err != nil {
+			return Envelope{}, fmt.Errorf("%w: the payload cannot be encoded as JSON: %w", ErrInvalid, err)
+		}
+		env.Payload = bytes.TrimSuffix(text.Bytes(), []byte("\n"))
+	}
+	return env, nil
+}
+
+func newID() (string, error) {
+	id, err := uuid.NewV7()
+	if err != nil {
+		return "", fmt.Errorf("make an event id: %w", err)
+	}
+	return id.String(), nil
+}
+
+func checkType(eventType string) error {
+	if strings.TrimSpace(eventType) == "" {
+		return invalid("the event's type is blank; set Envelope.Type (eventType in JSON)")
+	}
+	return nil
+}
+
+// complete fills in every default but OccurredAt, which needs the store's clock,
+// and checks the result against the limits. The envelope then owns its payload.
+func (e *Envelope) complete(limits *Limits) error {
+	if err := checkType(e.Type); err != nil {
+		return err
+	}
+	if e.SchemaVersion < 0 {
+		return invalid("SchemaVersion is %d; it must be positive, or 0 for the default", e.SchemaVersion)
+	}
+	if e.ID == "" {
+		id, err := newID()
+		if err != nil {
+			return err
+		}
+		e.ID = id
+	}
+	e.SchemaVersion = cmp.Or(e.SchemaVersion, 1)
+	e.CorrelationID = cmp.Or(e.CorrelationID, e.ID)
+	e.IdempotencyKey = cmp.Or(e.IdempotencyKey, e.ID)
+	for i, id := range e.Context.ids() {
+		if i < requiredContextIDs {
+			*id = cmp.Or(*id, "default")
+		}
+		if err := limits.checkKey(contextKeys[i], *id); err != nil {
+			return err
+		}
+	}
+	for i, text := range e.texts() {
+		if err := limits.checkKey(envelopeKeys[i], *text); err != nil {
+			return err
+		}
+	}
+	if c := &e.Context; e.PartitionKey == "" {
+		e.PartitionKey = c.TenantID + "/" + c.BotID + "/" + c.ConnectionID + "/" + cmp.Or(c.ChatID, "global")
+	}
+	if len(e.Payload) == 0 {
+		e.Payload = nil
+	} else {
+		payload, err := limits.checkJSON("the payload", e.Payload)
+		if err != nil {
+			return err
+		}
+		e.Payload = json.RawMessage(payload)
+	}
+	return e.checkUnknownKeys(limits)
+}

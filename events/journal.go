@@ -1,0 +1,158 @@
+package events
+
+import (
+	"context"
+	"sync"
+
+	"github.com/eventjournal/eventjournal/events/driver"
+)
+
+// Store keeps a journal's records and sidecars. Apps do not call it: they open a
+// [Journal] with one of the store packages. To bring your own, see package
+// driver, and test it with package journaltest.
+//
+// Its methods are called from many goroutines, but none during or after Close.
+type Store interface {
+	// Update runs fn in a transaction, and commits unless fn returns an error. It
+	// may run fn more than once, on any goroutine. It returns nil only once what
+	// fn wrote and read is durable. After an error nothing has changed, unless the
+	// error matches [ErrOutcomeUnknown].
+	Update(ctx context.Context, fn func(driver.Tx) error) error
+	// View runs fn on a consistent view that holds every acknowledged write.
+	View(ctx context.Context, fn func(driver.Tx) error) error
+	// Notify signals on c, without blocking, when something may have changed, until
+	// stop is called. Signals may be lost or spurious. Stop may follow Close.
+	Notify(c chan<- struct{}) (stop func())
+	// Info describes the store.
+	Info(ctx context.Context) (driver.Info, error)
+	// Compact reclaims space, if the store has any to reclaim.
+	Compact(ctx context.Context) error
+	// Close releases everything that the store holds.
+	Close() error
+}
+
+// Journal is a durable set of events and the progress of their handling. It is
+// safe for use by many goroutines.
+//
+// An error from any call means that nothing changed, unless it matches
+// [ErrOutcomeUnknown]. A context that ends while a call waits its turn changes
+// nothing; once its write has begun, the call reports the real result.
+type Journal struct {
+	store  Store
+	limits Limits
+
+	calls     sync.RWMutex // read-held by each call in flight
+	closing   chan struct{}
+	closeOnce sync.Once
+}
+
+// Options configures [New].
+type Options struct {
+	// Limits bounds what is written.
+	Limits Limits
+}
+
+// New returns a journal over store, which it closes when it is closed. Apps call
+// a store package's Open instead, unless they bring their own store.
+func New(store Store, opts *Options) (*Journal, error) {
+	if store == nil {
+		return nil, invalid("the store is nil")
+	}
+	limits, err := orZero(opts).Limits.withDefaults()
+	if err != nil {
+		return nil, err
+	}
+	return &Journal{store: store, limits: limits, closing: make(chan struct{})}, nil
+}
+
+func orZero[T any](opts *T) T {
+	if opts == nil {
+		var zero T
+		return zero
+	}
+	return *opts
+}
+
+// Close finishes the calls already made, refuses later ones with [ErrClosed], and
+// releases the store. Closing again does nothing.
+func (j *Journal) Close() (err error) {
+	j.closeOnce.Do(func() {
+		close(j.closing)
+		j.calls.Lock()
+		defer j.calls.Unlock()
+		err = j.store.Close()
+	})
+	return err
+}
+
+// Compact folds a file journal's log into its snapshot now, which leaves the
+// files in Node's plain format. Journals also compact by themselves.
+func (j *Journal) Compact(ctx context.Context) error {
+	if err := j.enter(ctx); err != nil {
+		return err
+	}
+	defer j.calls.RUnlock()
+	return j.store.Compact(ctx)
+}
+
+// enter admits a call, which must then release j.calls.
+func (j *Journal) enter(ctx context.Context) error {
+	if err := j.checkNotNested(ctx); err != nil {
+		return err
+	}
+	if !j.calls.TryRLock() { // only Close takes it for writing
+		return ErrClosed
+	}
+	select {
+	case <-j.closing:
+		j.calls.RUnlock()
+		return ErrClosed
+	default:
+	}
+	if err := ctx.Err(); err != nil {
+		j.calls.RUnlock()
+		return err
+	}
+	return nil
+}
+
+// run calls fn, which is ours and does not panic, in a transaction.
+func (j *Journal) run(ctx context.Context, writable bool, fn func(*Tx) error) error {
+	tx := &Tx{journal: j, writable: writable}
+	if err := j.transact(ctx, writable, func(store driver.Tx) error {
+		tx.store, tx.afterCommit = store, nil
+		return fn(tx)
+	}); err != nil {
+		return err
+	}
+	for _, hook := range tx.afterCommit {
+		hook()
+	}
+	return nil
+}
+
+func (j *Journal) transact(ctx context.Context, writable bool, fn func(driver.Tx) error) error {
+	if err := j.enter(ctx); err != nil {
+		return err
+	}
+	defer j.calls.RUnlock()
+	if writable {
+		return j.store.Update(ctx, fn)
+	}
+	return j.store.View(ctx, fn)
+}
+
+func (j *Journal) write(ctx context.Context, fn func(*Tx) error) error { return j.run(ctx, true, fn) }
+func (j *Journal) read(ctx context.Context, fn func(*Tx) error) error  { return j.run(ctx, false, fn) }
+
+// result runs fn in a transaction, and returns its value only if that succeeds.
+func result[T any](ctx context.Context, j *Journal, writable bool, fn func(*Tx) (T, error)) (T, error) {
+	var value, zero T
+	if err := j.run(ctx, writable, func(tx *Tx) (err error) {
+		value, err = fn(tx)
+		return err
+	}); err != nil {
+		return zero, err
+	}
+	return value, nil
+}

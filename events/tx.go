@@ -1,0 +1,146 @@
+package events
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"runtime/debug"
+	"sync/atomic"
+	"time"
+
+	"github.com/eventjournal/eventjournal/events/driver"
+	"github.com/eventjournal/eventjournal/internal/jsonx"
+)
+
+// Tx is a transaction, given to the function of [Journal.Update] or
+// [Journal.View]. It has the journal's calls, plus sidecars and their rows, and
+// sees its own changes. It is for one goroutine, until that function returns.
+//
+// Its calls take a context to match the journal's, but it is the context given
+// to Update or View that bounds the transaction.
+type Tx struct {
+	journal     *Journal
+	store       driver.Tx
+	writable    bool
+	ended       atomic.Bool
+	afterCommit []func()
+}
+
+// Update runs fn in a transaction: all of its changes are stored, or none.
+//
+// Fn may run more than once, on another goroutine and under the journal's lock,
+// so it must be quick and do no I/O. If it returns an error or panics, its
+// changes are undone and Update returns the error. Calling the journal with the
+// context that fn is given is an error; use the [Tx].
+func (j *Journal) Update(ctx context.Context, fn func(context.Context, *Tx) error) error {
+	return j.write(ctx, func(tx *Tx) error { return tx.lend(ctx, fn) })
+}
+
+// View runs fn on a consistent, read-only view of the journal. The rules for fn
+// are those of [Journal.Update].
+func (j *Journal) View(ctx context.Context, fn func(context.Context, *Tx) error) error {
+	return j.read(ctx, func(tx *Tx) error { return tx.lend(ctx, fn) })
+}
+
+// txKey marks a context as being inside a transaction of one journal.
+type txKey struct{ journal *Journal }
+
+// lend calls the app's fn with a transaction that stops working afterwards.
+func (tx *Tx) lend(ctx context.Context, fn func(context.Context, *Tx) error) error {
+	if fn == nil {
+		return invalid("the transaction's function is nil")
+	}
+	lent := &Tx{journal: tx.journal, store: tx.store, writable: tx.writable}
+	err := isolate(func() error { return fn(context.WithValue(ctx, txKey{tx.journal}, lent), lent) })
+	lent.ended.Store(true)
+	tx.afterCommit = lent.afterCommit
+	return err
+}
+
+// isolate runs the app's code on a goroutine of its own. The current one may be
+// committing for other callers too, and has to survive a panic or a
+// runtime.Goexit, such as a test's FailNow.
+func isolate(fn func() error) error {
+	done := make(chan error, 1)
+	go func() {
+		err := errGoexit
+		defer func() {
+			if cause := recover(); cause != nil {
+				err = fmt.Errorf("the transaction's function panicked: %v\n%s", cause, debug.Stack())
+			}
+			done <- err
+		}()
+		err = fn()
+	}()
+	return <-done
+}
+
+var errGoexit = errors.New("the transaction's function ended its goroutine")
+
+func (j *Journal) checkNotNested(ctx context.Context) error {
+	if ctx == nil {
+		return invalid("the context is nil")
+	}
+	if tx, ok := ctx.Value(txKey{j}).(*Tx); ok && !tx.ended.Load() {
+		return invalid("the journal was called from inside its own Update or View; call the Tx instead")
+	}
+	return nil
+}
+
+// Now returns the transaction's time, by the clock that decides leases.
+func (tx *Tx) Now(context.Context) (time.Time, error) {
+	if err := tx.readable(); err != nil {
+		return time.Time{}, err
+	}
+	now, err := tx.store.Now()
+	return optionalTime(now, err == nil), err
+}
+
+func (tx *Tx) readable() error {
+	if tx.ended.Load() || tx.store == nil {
+		return invalid("the transaction has ended; use a Tx only inside the function that received it")
+	}
+	return nil
+}
+
+func (tx *Tx) changeable() error {
+	if err := tx.readable(); err != nil {
+		return err
+	}
+	if !tx.writable {
+		return fmt.Errorf("%w: View cannot write; use Update", ErrReadOnly)
+	}
+	return nil
+}
+
+// load returns a copy of a record that is about to be changed, and the time.
+func (tx *Tx) load(id string) (driver.Record, float64, error) {
+	if err := tx.changeable(); err != nil {
+		return driver.Record{}, 0, err
+	}
+	r, err := tx.record(id)
+	if err != nil {
+		return driver.Record{}, 0, err
+	}
+	now, err := tx.store.Now()
+	return *r, now, err
+}
+
+func (tx *Tx) record(id string) (*driver.Record, error) {
+	if err := tx.readable(); err != nil {
+		return nil, err
+	}
+	r, err := tx.store.Record(id)
+	if err == nil && r == nil {
+		err = eventError(id, ErrNotFound)
+	}
+	return r, err
+}
+
+// bound returns a time as a query's bound, or nil if it is zero.
+func bound(t time.Time) *float64 {
+	if t.IsZero() {
+		return nil
+	}
+	return new(jsonx.ExactMillis(t))
+}
