@@ -1,0 +1,62 @@
+package throttle
+
+import (
+	"net/url"
+	"regexp"
+	"strings"
+)
+
+const hidden = "[redacted]"
+
+var (
+	// A URL ends at white space or at a quote that is not escaped.
+	urlPattern = regexp.MustCompile(`[a-zA-Z][a-zA-Z0-9+.-]*://(?:\\.|[^\s"])+`)
+	// Telegram's tokens, in a path or alone.
+	tokenPattern = regexp.MustCompile(`bot\d+(?::|%3[aA])[\w-]+|\d{5,}(?::|%3[aA])[\w-]{30,}`)
+)
+
+// Redact returns text with each URL cut down to its scheme and host, and without
+// anything that has the form of a Telegram bot's token. Go's HTTP client puts the
+// whole URL in its errors, and many providers put the bot's token in the URL.
+func Redact(text string) string {
+	text = urlPattern.ReplaceAllStringFunc(text, func(found string) string {
+		scheme, rest, _ := strings.Cut(found, "://")
+		// The last @ is used because a password may hold an unescaped / or ?. What
+		// follows it may then be part of a path, so it is not shown as a host.
+		host, tail := rest, ""
+		if end := strings.IndexAny(rest, "/?#"); end >= 0 {
+			host, tail = rest[:end], rest[end:]
+		}
+		if strings.Contains(tail, "@") {
+			return scheme + "://" + hidden
+		}
+		host = host[strings.LastIndexByte(host, '@')+1:]
+		if len(tail) > 1 {
+			tail = "/" + hidden
+		}
+		return scheme + "://" + host + tail
+	})
+	return tokenPattern.ReplaceAllString(text, hidden)
+}
+
+// minSecret is the length from which a part of a URL is taken for a secret.
+const minSecret = 16
+
+// withoutSecrets removes from a server's text the long parts of the URL that was
+// asked for, which an error page may repeat without the scheme that Redact needs.
+func withoutSecrets(text string, u *url.URL) string {
+	if u == nil {
+		return text
+	}
+	parts := strings.Split(u.Path+"/"+u.EscapedPath(), "/")
+	parts = append(parts, strings.FieldsFunc(u.RawQuery, func(r rune) bool { return r == '&' || r == '=' })...)
+	for _, values := range u.Query() {
+		parts = append(parts, values...)
+	}
+	for _, part := range parts {
+		if len(part) >= minSecret {
+			text = strings.ReplaceAll(text, part, hidden)
+		}
+	}
+	return text
+}
