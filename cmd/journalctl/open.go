@@ -1,0 +1,61 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"log/slog"
+
+	"github.com/eventjournal/eventjournal/events"
+	"github.com/eventjournal/eventjournal/events/sharedjournal"
+)
+
+// access is what a command may do to a journal.
+type access int
+
+const (
+	readOnly access = iota // it must exist; nothing is created, locked or changed
+	writable               // it must exist
+	creating               // it is created if need be
+)
+
+// withJournal opens the journal that an argument names, runs fn and closes it.
+func (a *app) withJournal(ctx context.Context, name string, mode access, fn func(*events.Journal) error) error {
+	j, err := a.open(ctx, name, mode)
+	if err != nil {
+		return err
+	}
+	err = fn(j)
+	if closeErr := j.Close(); err == nil && closeErr != nil {
+		return fmt.Errorf("close %s: %w", displayName(name), closeErr)
+	}
+	return err
+}
+
+// open opens the journal that an argument names: a path or a postgres:// URL.
+func (a *app) open(ctx context.Context, name string, mode access) (*events.Journal, error) {
+	if isPostgres(name) {
+		return a.openPostgres(ctx, name, mode)
+	}
+	if err := checkPath(name, mode); err != nil {
+		return nil, err
+	}
+	if a.err.Terminal {
+		defer a.err.Progress("opening "+name, 0).Stop()
+	}
+	j, err := sharedjournal.Open(ctx, name, &sharedjournal.Options{ReadOnly: mode == readOnly, Logger: a.logger(slog.LevelWarn)})
+	if mode == readOnly && errors.Is(err, fs.ErrNotExist) {
+		return nil, missingError(name)
+	}
+	return j, err
+}
+
+// logger returns a logger that writes to stderr, in JSON under --json.
+func (a *app) logger(level slog.Level) *slog.Logger {
+	opts := &slog.HandlerOptions{Level: level}
+	if a.json {
+		return slog.New(slog.NewJSONHandler(a.err, opts))
+	}
+	return slog.New(slog.NewTextHandler(a.err, opts))
+}

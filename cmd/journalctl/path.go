@@ -1,0 +1,133 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+)
+
+var (
+	otherURL         = regexp.MustCompile(`^[A-Za-z][A-Za-z0-9+.:-]+://|^(?i:postgres(ql)?):/`)
+	connectionString = regexp.MustCompile(`(^|\s)(host|dbname|password|user)\s*=`)
+)
+
+// checkPath checks that an argument is a journal's path, and not a folder or one
+// of the files beside a journal. Unless mode is creating, the journal must exist.
+func checkPath(path string, mode access) error {
+	info, err := os.Stat(path)
+	switch {
+	case path == "":
+		return usagef("the journal's path is empty")
+	case err != nil && otherURL.MatchString(path):
+		scheme, _, _ := strings.Cut(path, ":")
+		return usagef("a URL that starts with %s: like this one does not name a journal; give a file's path, or a URL like postgres://user@host/database", scheme)
+	case err != nil && connectionString.MatchString(path):
+		return usagef("the journal looks like a connection string; write it as a URL, like postgres://user@host/database")
+	case err == nil && info.IsDir(), os.IsPathSeparator(path[len(path)-1]):
+		return folderError(path)
+	case err != nil && !errors.Is(err, fs.ErrNotExist):
+		return err
+	case err == nil && !info.Mode().IsRegular():
+		return fmt.Errorf("%s is not a regular file, so it cannot be a journal", path)
+	}
+	if journal, what := journalBeside(path); journal != "" {
+		return fmt.Errorf("%s is the %s of a journal, not the journal; did you mean %s?", path, what, journal)
+	}
+	if mode != creating && !journalExists(path) {
+		return missingError(path)
+	}
+	return nil
+}
+
+// journalExists reports whether there is a snapshot or a log, or the lock of a
+// journal that has been opened and not yet written to.
+func journalExists(path string) bool {
+	if target, err := os.Readlink(path); err == nil && !exists(path) {
+		if !filepath.IsAbs(target) {
+			target = filepath.Join(filepath.Dir(path), target)
+		}
+		path = target
+	}
+	return exists(path) || exists(path+".log") || exists(path+".flock") || exists(path+".lock")
+}
+
+func exists(path string) bool {
+	_, err := os.Stat(path)
+	return err == nil
+}
+
+// journalBeside returns the journal that path is the log or a lock file of, if any.
+func journalBeside(path string) (journal, what string) {
+	switch filepath.Ext(path) {
+	case ".log":
+		what = "log"
+	case ".lock", ".mutex", ".flock":
+		what = "lock file"
+	default:
+		return "", ""
+	}
+	journal = strings.TrimSuffix(path, filepath.Ext(path))
+	if !isSnapshot(path) && (isLog(path) || isLog(journal+".log") || isSnapshot(journal) || filepath.Ext(journal) == ".json") {
+		return journal, what
+	}
+	return "", ""
+}
+
+func isLog(path string) bool { return strings.HasPrefix(firstBytes(path), `{"s":`) }
+
+func isSnapshot(path string) bool {
+	start := firstBytes(path)
+	return strings.HasPrefix(start, "{") && !strings.HasPrefix(start, `{"s":`) && strings.Contains(start, `"records"`)
+}
+
+// firstBytes returns how a regular file starts, or "" if that cannot be read.
+func firstBytes(path string) string {
+	if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() {
+		return ""
+	}
+	f, err := os.Open(path)
+	if err != nil {
+		return ""
+	}
+	defer f.Close() //nolint:errcheck // it was only read
+	start, _ := io.ReadAll(io.LimitReader(f, 512))
+	return strings.TrimLeft(string(start), "\ufeff \t\r\n")
+}
+
+// journalsIn returns the paths of the first few journals in a folder.
+func journalsIn(dir string) []string {
+	entries, _ := os.ReadDir(dir) // a folder that cannot be read has none to suggest
+	var found []string
+	for _, entry := range entries[:min(len(entries), 1000)] {
+		path := filepath.Join(dir, entry.Name())
+		if journal, isLogName := strings.CutSuffix(path, ".log"); isLogName && isLog(path) {
+			path = journal
+		} else if strings.HasSuffix(path, ".tmp") || strings.Contains(entry.Name(), ".go-") || !isSnapshot(path) {
+			continue
+		}
+		if !slices.Contains(found, path) && len(found) < 5 {
+			found = append(found, path)
+		}
+	}
+	return found
+}
+
+func folderError(dir string) error {
+	if found := journalsIn(dir); len(found) > 0 {
+		return fmt.Errorf("%s is a folder, not a journal; did you mean %s?", dir, strings.Join(found, " or "))
+	}
+	return fmt.Errorf("%s is a folder, and holds no journal; name the journal's file, such as %s", dir, filepath.Join(dir, "events.json"))
+}
+
+func missingError(path string) error {
+	if found := journalsIn(filepath.Dir(path)); len(found) > 0 {
+		return fmt.Errorf("there is no journal at %s: no such file; did you mean %s?", path, strings.Join(found, " or "))
+	}
+	return fmt.Errorf("there is no journal at %s: no such file; check the path, or create one with journalctl append", path)
+}
