@@ -1,0 +1,252 @@
+package durability
+
+import (
+	"context"
+	"strings"
+	"time"
+
+	"github.com/eventjournal/eventjournal/events"
+	"github.com/eventjournal/eventjournal/events/driver"
+	"github.com/eventjournal/eventjournal/internal/codec"
+	"github.com/eventjournal/eventjournal/internal/jsonx"
+)
+
+// line is what ordering needs to know of one chat's open sends.
+type line struct {
+	// head is the send whose turn it is: one that is being sent, whether or not its
+	// lease has expired, or else the first that is not dormant.
+	head   *stored
+	busy   bool    // head is being sent
+	latest float64 // the last createdAt
+}
+
+func readLine(t table, chat string, now float64) (l line, err error) {
+	var last *driver.Row
+	for row, err := range t.list(driver.RowQuery{Set: driver.OpenRows, Chat: &chat}) {
+		if err != nil {
+			return l, err
+		}
+		last = row
+		if l.busy || l.head != nil && !mayBe(row, Sending) {
+			continue
+		}
+		s, err := parseSend(row)
+		if err != nil {
+			return l, err
+		}
+		if s.state() == Sending || l.head == nil && s.state().waiting() && !s.dormant(now) {
+			l.head, l.busy = s, s.state() == Sending
+		}
+	}
+	if last != nil {
+		indexed := *last
+		codec.IndexRow(&indexed)
+		l.latest = indexed.CreatedAt
+	}
+	return l, nil
+}
+
+// mayBe is a quick test that passes every row in this state, and few others.
+func mayBe(row *driver.Row, state SendState) bool {
+	return strings.Contains(row.Value, string(state)) || strings.Contains(row.Value, `\u00`)
+}
+
+// blocked reports whether o asks for an order that leasing s would break. Taking a
+// send over from its holder breaks none: it already had its turn.
+func blocked(t table, s *stored, o *events.LeaseOptions, now float64) (bool, error) {
+	if !o.Ordered || s.state() == Sending {
+		return false, nil
+	}
+	l, err := readLine(t, s.chat(), now)
+	return l.head != nil && l.head.row.ID != s.row.ID, err
+}
+
+// Begin leases a pending or failed send, due or not. Ok is false if it is in
+// another state, is held back by its chat's order, or is missing.
+func (o *Outbox) Begin(ctx context.Context, key string, opts *events.LeaseOptions) (send Send, ok bool, err error) {
+	return o.leaseIf(ctx, key, orZero(opts), func(s *stored) bool { return s.state().waiting() })
+}
+
+// Take leases an open send, due or not, provided that it has not changed since seen
+// was read. Ok is false if it has, or is held back by its chat's order. A send that
+// is taken from its holder comes back [Send.Ambiguous].
+func (o *Outbox) Take(ctx context.Context, seen Send, opts *events.LeaseOptions) (send Send, ok bool, err error) {
+	send, ok, err = o.leaseIf(ctx, seen.Key, orZero(opts), func(s *stored) bool { return s.state().open() && s.is(seen) })
+	send.Ambiguous = ok && seen.State == Sending
+	return send, ok, err
+}
+
+func (s *stored) is(seen Send) bool {
+	return s.row.Version == seen.row.Version && s.row.Value == seen.row.Value && s.state() == seen.State
+}
+
+func (o *Outbox) leaseIf(ctx context.Context, key string, lease events.LeaseOptions, wanted func(*stored) bool) (Send, bool, error) {
+	if err := checkLease(&lease); err != nil {
+		return Send{}, false, err
+	}
+	return o.change(ctx, key, func(t table, s *stored, now float64) (bool, error) {
+		if s == nil || !wanted(s) {
+			return false, nil
+		}
+		if held, err := blocked(t, s, &lease, now); err != nil || held {
+			return false, err
+		}
+		s.lease(&lease, now)
+		return true, nil
+	})
+}
+
+// Postpone makes the pending or failed send at the head of its chat's line due d
+// from now, provided that it has not changed since seen was read. The send keeps its
+// place, and uses no attempt.
+//
+// It is how to reserve a send while waiting for a rate limit: other claimers leave
+// it alone, yet it is not ambiguous if this one dies. Pass the result to [Outbox.Take].
+func (o *Outbox) Postpone(ctx context.Context, seen Send, d time.Duration) (send Send, ok bool, err error) {
+	return o.change(ctx, seen.Key, func(t table, s *stored, now float64) (bool, error) {
+		if s == nil || !s.state().waiting() || !s.is(seen) {
+			return false, nil
+		}
+		if held, err := blocked(t, s, &events.LeaseOptions{Ordered: true}, now); err != nil || held {
+			return false, err
+		}
+		s.setNumber("nextAttemptAt", jsonx.After(now, d))
+		s.add("fencingToken", 1) // or it would count as scheduled for later, and be passed
+		return true, nil
+	})
+}
+
+// ClaimOptions configures [Outbox.ClaimDue] and [Outbox.Due].
+type ClaimOptions struct {
+	// Lease says how the sends are leased.
+	Lease events.LeaseOptions
+	// ReclaimOwn counts the leases of Lease.Owner as expired. It is for a process
+	// that restarts under the same name, and does nothing without an owner.
+	ReclaimOwn bool
+	// ReclaimOwnBefore, if set, limits ReclaimOwn to the leases that end before it.
+	ReclaimOwnBefore time.Time
+	// SkipChat, if set, leaves out the sends of the chats for which it returns true.
+	// The rules for it are those of [events.Journal.Update]'s function.
+	SkipChat func(chatID string) bool
+}
+
+func (c *ClaimOptions) claimable(s *stored, now float64) bool {
+	if !s.state().open() {
+		return false
+	}
+	return s.dueAt() <= now || c.ReclaimOwn && c.Lease.Owner != "" && s.state() == Sending && s.getString("owner") == c.Lease.Owner &&
+		(c.ReclaimOwnBefore.IsZero() || s.dueAt() < jsonx.ExactMillis(c.ReclaimOwnBefore))
+}
+
+// lookAhead is how far past now Due looks for the next due time.
+const lookAhead = time.Second
+
+// eachDue visits up to limit claimable sends, oldest first, and returns the time
+// until another falls due, or ahead if that is sooner.
+func (c *ClaimOptions) eachDue(t table, limit int, ahead time.Duration, visit func(s *stored, now float64) (bool, error)) (time.Duration, error) {
+	if limit < 0 {
+		return 0, invalid("the claim's limit is negative")
+	}
+	now, err := t.now()
+	if err != nil || limit == 0 {
+		return ahead, err
+	}
+	next := jsonx.After(now, ahead)
+	q := driver.RowQuery{Set: driver.OpenRows}
+	if !c.ReclaimOwn {
+		q.DueBy = new(next)
+	}
+	heads := map[string]string{} // by chat
+	for row, err := range t.list(q) {
+		if err != nil {
+			return 0, err
+		}
+		if row.Due > now {
+			if next = min(next, row.Due); !c.ReclaimOwn || !mayBe(row, Sending) {
+				continue
+			}
+		}
+		s, err := parseSend(row)
+		if err != nil {
+			return 0, err
+		}
+		if !c.claimable(s, now) || c.SkipChat != nil && c.SkipChat(s.chat()) {
+			continue
+		}
+		if c.Lease.Ordered && s.state() != Sending {
+			if _, known := heads[s.chat()]; !known {
+				l, err := readLine(t, s.chat(), now)
+				if heads[s.chat()] = ""; err != nil {
+					return 0, err
+				} else if l.head != nil {
+					heads[s.chat()] = l.head.row.ID
+				}
+			}
+			if heads[s.chat()] != row.ID {
+				continue
+			}
+		}
+		taken, err := visit(s, now)
+		if err != nil {
+			return 0, err
+		}
+		if taken {
+			if limit--; limit == 0 {
+				break
+			}
+		}
+	}
+	return time.Duration((next - now) * float64(time.Millisecond)), nil
+}
+
+// ClaimDue leases up to limit sends that are due, or whose lease has expired, oldest
+// first. The latter come back [Send.Ambiguous].
+func (o *Outbox) ClaimDue(ctx context.Context, limit int, opts *ClaimOptions) ([]Send, error) {
+	c := orZero(opts)
+	if err := checkLease(&c.Lease); err != nil {
+		return nil, err
+	}
+	var sends []Send
+	err := o.tables.transact(ctx, o.scope, true, func(t table) error {
+		sends = nil
+		_, err := c.eachDue(t, limit, 0, func(s *stored, now float64) (bool, error) {
+			row, err := t.hold(&s.row)
+			if err != nil || row == nil || row.Version != s.row.Version || row.Value != s.row.Value {
+				return false, err
+			}
+			ambiguous := s.state() == Sending
+			s.lease(&c.Lease, now)
+			if err := s.save(t); err != nil {
+				return false, err
+			}
+			send := s.public(o.scope)
+			send.Ambiguous = ambiguous
+			sends = append(sends, send)
+			return true, nil
+		})
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	return sends, nil
+}
+
+// Due returns the sends that [Outbox.ClaimDue] would lease, and changes nothing.
+// Unless it found limit of them, no other falls due by itself within wait, which is
+// at most a second.
+func (o *Outbox) Due(ctx context.Context, limit int, opts *ClaimOptions) (sends []Send, wait time.Duration, err error) {
+	c := orZero(opts)
+	err = o.tables.transact(ctx, o.scope, false, func(t table) (err error) {
+		sends = nil
+		wait, err = c.eachDue(t, limit, lookAhead, func(s *stored, _ float64) (bool, error) {
+			sends = append(sends, s.public(o.scope))
+			return true, nil
+		})
+		return err
+	})
+	if err != nil {
+		return nil, 0, err
+	}
+	return sends, wait, nil
+}

@@ -1,0 +1,286 @@
+package durability
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"github.com/eventjournal/eventjournal/events"
+	"github.com/eventjournal/eventjournal/events/driver"
+	"github.com/eventjournal/eventjournal/internal/jsonx"
+)
+
+// SendState is where a send stands.
+type SendState string
+
+// The states of a send. Sent, Dead and Unknown are finished; the others are open.
+const (
+	Pending SendState = "pending" // waiting for its first attempt
+	Sending SendState = "sending" // leased: the provider may have been called
+	Failed  SendState = "failed"  // did not go out, and waits for another attempt
+	Sent    SendState = "sent"    // went out
+	Dead    SendState = "dead"    // given up on, until it is retried
+	Unknown SendState = "unknown" // may or may not have gone out
+)
+
+func (s SendState) waiting() bool  { return s == Pending || s == Failed }
+func (s SendState) open() bool     { return s.waiting() || s == Sending }
+func (s SendState) finished() bool { return s == Sent || s == Dead || s == Unknown }
+
+// Send is an outgoing message and the progress of its delivery. It is the caller's
+// own copy.
+type Send struct {
+	// Scope is the full name of its scope, and Key identifies it there.
+	Scope, Key string
+	ChatID     string
+	// CausationID is the [Entry.ID] of the message that it answers, if any.
+	CausationID string
+	// Content is what to send, and Options how, as they were stored.
+	Content, Options json.RawMessage
+	// Fingerprint tells one content from another.
+	Fingerprint string
+
+	State SendState
+	// Attempts counts the leases taken since it was put or retried.
+	Attempts int
+	// FencingToken rises with each lease and never goes back.
+	FencingToken int64
+	// Owner is who holds the lease, if they gave a name.
+	Owner string
+	// CreatedAt orders the sends. NextAttemptAt is when a pending or failed one is due.
+	CreatedAt, NextAttemptAt time.Time
+	// LeaseUntil, SentAt and CompletedAt are zero where they do not apply.
+	LeaseUntil, SentAt, CompletedAt time.Time
+	// Ref is the provider's reference to a sent message: {"id":…,"chatId":…}.
+	Ref json.RawMessage
+	// LastError is the latest failure, or nil.
+	LastError *SendError
+
+	// Ambiguous is set by the call that takes a send over from an expired lease: the
+	// previous holder may have delivered it. It is not stored.
+	Ambiguous bool
+
+	row driver.Row // as it was read
+}
+
+// Lease is the right to finish one send. It stays valid, even past its end, until
+// the send leaves the state [Sending] or is leased again.
+type Lease struct {
+	Key   string
+	Token int64
+}
+
+// Lease returns the lease under which s was read. It is the caller's to use only if
+// the call that returned s leased it.
+func (s Send) Lease() Lease { return Lease{s.Key, s.FencingToken} }
+
+// MarshalJSON returns the send as it was stored when it was read, unknown keys
+// included. That form has no scope. The zero Send is null.
+func (s Send) MarshalJSON() ([]byte, error) {
+	if s.row.Value == "" {
+		return []byte("null"), nil
+	}
+	return []byte(jsonx.StripSpace(escapeSurrogates(s.row.Value))), nil
+}
+
+// SendError is why an attempt failed. Every field is optional.
+type SendError struct {
+	Name string `json:"name,omitempty"`
+	// Code is a JSON string or number.
+	Code    json.RawMessage `json:"code,omitempty"`
+	Message string          `json:"message,omitempty"`
+}
+
+// Error returns "<name> (<code>): <message>", less the parts that are empty.
+func (e *SendError) Error() string {
+	head := e.Name
+	if len(e.Code) > 0 {
+		head = strings.TrimSpace(head + " (" + strings.Trim(string(e.Code), `"`) + ")")
+	}
+	if head == "" || e.Message == "" {
+		return head + e.Message
+	}
+	return head + ": " + e.Message
+}
+
+const maxErrorBytes = 8 << 10
+
+func (e *SendError) encode() (string, error) {
+	var o object
+	o.setString("name", errorText(e.Name))
+	o.setString("message", errorText(e.Message))
+	if err := o.setJSON("code", e.Code); err != nil {
+		return "", err
+	}
+	code := o.get("code")
+	if _, isNumber := jsonx.Float(code); code != "" && !isNumber && code[0] != '"' {
+		return "", invalid("SendError.Code must be a JSON string or number")
+	}
+	return o.text(), nil
+}
+
+func errorText(text string) string {
+	if len(text) <= maxErrorBytes {
+		return text
+	}
+	end := maxErrorBytes
+	for end > 0 && !utf8.RuneStart(text[end]) {
+		end--
+	}
+	return text[:end]
+}
+
+// stored is a send while the rules work on it: its members, and its row as read.
+type stored struct {
+	object
+	row driver.Row
+}
+
+func parseSend(row *driver.Row) (*stored, error) {
+	o, err := parseObject(row.Value)
+	s := &stored{o, *row}
+	if err == nil {
+		err = s.check()
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%w: send %q cannot be read: %w; discard it, or restore a backup", events.ErrCorrupt, row.ID, err)
+	}
+	return s, nil
+}
+
+func (s *stored) check() error {
+	if state := s.state(); !state.open() && !state.finished() {
+		return fmt.Errorf("its state is %s", cmp.Or(s.get("state"), "missing"))
+	}
+	if _, ok := jsonx.String(s.get("chatId")); !ok {
+		return fmt.Errorf("its chatId is %s", cmp.Or(s.get("chatId"), "missing"))
+	}
+	for _, key := range [...]string{"attempts", "fencingToken", "createdAt", "nextAttemptAt", "leaseUntil", "completedAt"} {
+		if value := s.get(key); value != "" && value != "null" {
+			if _, ok := jsonx.Float(value); !ok {
+				return fmt.Errorf("its %s is %s, not a number", key, value)
+			}
+		}
+	}
+	return nil
+}
+
+func (s *stored) state() SendState { return SendState(s.getString("state")) }
+func (s *stored) chat() string     { return s.getString("chatId") }
+
+// number returns a member, or 0 if it is absent.
+func (s *stored) number(key string) float64 {
+	n, _ := jsonx.Float(s.get(key))
+	return n
+}
+
+func (s *stored) count(key string) int64 {
+	if n, ok := jsonx.Int(s.get(key)); ok {
+		return n
+	}
+	return int64(s.number(key))
+}
+
+// add changes a counter, within the range of an int64 and not below 0.
+func (s *stored) add(key string, delta int64) {
+	s.set(key, strconv.FormatInt(max(min(s.count(key), math.MaxInt64-1), -delta)+delta, 10))
+}
+
+func (s *stored) time(key string) time.Time {
+	if ms, ok := jsonx.Float(s.get(key)); ok {
+		return jsonx.Time(ms)
+	}
+	return time.Time{}
+}
+
+// dueAt returns when an open send becomes claimable.
+func (s *stored) dueAt() float64 {
+	if s.state() == Sending {
+		return s.number("leaseUntil")
+	}
+	return s.number("nextAttemptAt")
+}
+
+// dormant reports whether s was scheduled for later and has never been leased. The
+// comparison with createdAt keeps a clock that steps back from making it so.
+func (s *stored) dormant(now float64) bool {
+	return s.state() == Pending && s.count("fencingToken") == 0 && s.dueAt() > max(now, s.number("createdAt"))
+}
+
+const defaultLease = 30 * time.Second
+
+func (s *stored) lease(o *events.LeaseOptions, now float64) {
+	s.setString("state", string(Sending))
+	s.add("attempts", 1)
+	s.add("fencingToken", 1)
+	s.setString("owner", o.Owner)
+	s.setNumber("leaseUntil", jsonx.After(now, cmp.Or(o.Duration, defaultLease)))
+}
+
+// wait makes s pending or failed, due at the time given.
+func (s *stored) wait(state SendState, due float64) {
+	s.remove("owner", "leaseUntil", "completedAt")
+	s.setString("state", string(state))
+	s.setNumber("nextAttemptAt", due)
+}
+
+func (s *stored) finish(state SendState, now float64) {
+	s.remove("owner", "leaseUntil")
+	s.setString("state", string(state))
+	s.setNumber("completedAt", now)
+}
+
+// save writes s as the next version of its row.
+func (s *stored) save(t table) error {
+	row := driver.Row{Seq: s.row.Seq, ID: s.row.ID, Value: s.text(), Version: s.row.Version + 1}
+	if s.state().open() {
+		row.Due, row.HasDue, row.Chat, row.CreatedAt = s.dueAt(), true, s.chat(), s.number("createdAt")
+	} else if row.Done, row.HasDone = jsonx.Float(s.get("completedAt")); !row.HasDone {
+		row.Done, row.HasDone = s.number("createdAt"), true
+	}
+	s.row = row
+	return t.put(&row)
+}
+
+func (s *stored) public(scope string) Send {
+	send := Send{
+		Scope: scope, Key: s.row.ID, ChatID: s.chat(), CausationID: s.getString("causationId"),
+		Content: s.getJSON("content"), Options: s.getJSON("options"), Fingerprint: s.getString("fingerprint"),
+		State: s.state(), Attempts: int(min(s.count("attempts"), math.MaxInt)), FencingToken: s.count("fencingToken"),
+		Owner: s.getString("owner"), CreatedAt: s.time("createdAt"), NextAttemptAt: s.time("nextAttemptAt"),
+		LeaseUntil: s.time("leaseUntil"), SentAt: s.time("sentAt"), CompletedAt: s.time("completedAt"),
+		row: s.row,
+	}
+	if result, ok := s.child("result"); ok {
+		send.Ref = result.getJSON("ref")
+	}
+	if cause, ok := s.child("lastError"); ok {
+		send.LastError = &SendError{Name: cause.getString("name"), Code: cause.getJSON("code"), Message: cause.getString("message")}
+	} else if text := s.getString("lastError"); text != "" {
+		send.LastError = &SendError{Message: text}
+	}
+	return send
+}
+
+func (s *stored) child(key string) (object, bool) {
+	if value := s.get(key); strings.HasPrefix(value, "{") {
+		o, err := parseObject(value)
+		return o, err == nil
+	}
+	return nil, false
+}
+
+func sendError(key string, err error) error { return fmt.Errorf("send %q: %w", key, err) }
+
+func (s SendState) check() error {
+	if !slices.Contains([]SendState{"", Pending, Sending, Failed, Sent, Dead, Unknown}, s) {
+		return invalid("%q is not a send's state; use pending, sending, failed, sent, dead or unknown", s)
+	}
+	return nil
+}

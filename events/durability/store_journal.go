@@ -1,0 +1,125 @@
+package durability
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"iter"
+	"strings"
+
+	"github.com/eventjournal/eventjournal/events"
+	"github.com/eventjournal/eventjournal/events/driver"
+	"github.com/eventjournal/eventjournal/internal/codec"
+	"github.com/eventjournal/eventjournal/internal/jsonx"
+)
+
+const tableName = "outbox"
+
+// journalTables keeps each scope's sends in a table of the journal's outbox sidecar.
+type journalTables struct{ journal *events.Journal }
+
+func (j journalTables) transact(ctx context.Context, scope string, write bool, fn func(table) error) error {
+	run, name := j.journal.View, tableName
+	if write {
+		run = j.journal.Update
+	}
+	if scope != "" {
+		name += ":" + scope
+	}
+	return run(ctx, func(ctx context.Context, tx *events.Tx) error {
+		return fn(journalTable{ctx, tx, tx.Table(codec.OutboxSidecar, name)})
+	})
+}
+
+func (j journalTables) scopes(ctx context.Context) ([]string, error) {
+	var names, scopes []string
+	err := j.journal.View(ctx, func(ctx context.Context, tx *events.Tx) (err error) {
+		names, err = tx.Tables(ctx, codec.OutboxSidecar)
+		return err
+	})
+	for _, name := range names {
+		if name == tableName {
+			scopes = append(scopes, "")
+		} else if scope, ok := strings.CutPrefix(name, tableName+":"); ok && scope != "" {
+			scopes = append(scopes, scope)
+		}
+	}
+	return scopes, err
+}
+
+type journalTable struct {
+	ctx  context.Context
+	tx   *events.Tx
+	rows events.Table
+}
+
+func (t journalTable) now() (float64, error) {
+	now, err := t.tx.Now(t.ctx)
+	return jsonx.ExactMillis(now), err
+}
+
+// fromJournal takes over row's value, which is a copy that nobody else has.
+func fromJournal(row events.Row) *driver.Row {
+	r := &driver.Row{ID: row.ID, Value: jsonx.View(row.Value), Version: row.Version}
+	if !row.Due.IsZero() {
+		r.Due, r.HasDue = jsonx.ExactMillis(row.Due), true
+	}
+	if !row.Done.IsZero() {
+		r.Done, r.HasDone = jsonx.ExactMillis(row.Done), true
+	}
+	return r
+}
+
+func (t journalTable) get(id string) (*driver.Row, error) {
+	row, err := t.rows.Get(t.ctx, id)
+	switch {
+	case errors.Is(err, events.ErrNotFound):
+		return nil, nil
+	case err != nil:
+		return nil, err
+	}
+	return fromJournal(row), nil
+}
+
+// hold reads the row again: a database locks what get reads, but not what is listed.
+func (t journalTable) hold(listed *driver.Row) (*driver.Row, error) { return t.get(listed.ID) }
+
+func (t journalTable) list(q driver.RowQuery) iter.Seq2[*driver.Row, error] {
+	opts := events.RowOptions{Open: q.Set == driver.OpenRows}
+	if q.Chat != nil {
+		opts.ChatID = *q.Chat
+	}
+	if q.DueBy != nil {
+		opts.DueBy = jsonx.Time(*q.DueBy)
+	}
+	if q.DoneBefore != nil {
+		opts.DoneBefore = jsonx.Time(*q.DoneBefore)
+	}
+	return func(yield func(*driver.Row, error) bool) {
+		for row, err := range t.rows.List(t.ctx, &opts) {
+			r := fromJournal(row)
+			if err == nil && q.Chat != nil && *q.Chat == "" { // RowOptions cannot name this chat
+				if codec.IndexRow(r); r.Chat != "" {
+					continue
+				}
+			}
+			if !yield(r, err) {
+				return
+			}
+		}
+	}
+}
+
+func (t journalTable) put(r *driver.Row) error {
+	row := events.Row{ID: r.ID, Value: json.RawMessage(r.Value), Version: r.Version - 1}
+	if r.HasDue {
+		row.Due = jsonx.Time(r.Due)
+	}
+	if r.HasDone {
+		row.Done = jsonx.Time(r.Done)
+	}
+	_, err := t.rows.Put(t.ctx, row)
+	return err
+}
+
+func (t journalTable) remove(r *driver.Row) error { return t.rows.Delete(t.ctx, r.ID, r.Version) }
