@@ -9,8 +9,8 @@ import (
 const hidden = "[redacted]"
 
 var (
-	// A URL ends at white space or at a quote that is not escaped.
-	urlPattern = regexp.MustCompile(`[a-zA-Z][a-zA-Z0-9+.-]*://(?:\\.|[^\s"])+`)
+	// A URL that starts with a quote runs to the closing one; any other, to white space.
+	urlPattern = regexp.MustCompile(`"[a-zA-Z][a-zA-Z0-9+.-]*://(?:\\.|[^"])+|[a-zA-Z][a-zA-Z0-9+.-]*://[^\s"]+`)
 	// Telegram's tokens, in a path or alone.
 	tokenPattern = regexp.MustCompile(`bot\d+(?::|%3[aA])[\w-]+|\d{5,}(?::|%3[aA])[\w-]{30,}`)
 )
@@ -21,13 +21,11 @@ var (
 func Redact(text string) string {
 	text = urlPattern.ReplaceAllStringFunc(text, func(found string) string {
 		scheme, rest, _ := strings.Cut(found, "://")
-		// The last @ is used because a password may hold an unescaped / or ?. What
-		// follows it may then be part of a path, so it is not shown as a host.
 		host, tail := rest, ""
 		if end := strings.IndexAny(rest, "/?#"); end >= 0 {
 			host, tail = rest[:end], rest[end:]
 		}
-		if strings.Contains(tail, "@") {
+		if strings.Contains(tail, "@") { // what looks like the host may be part of a password
 			return scheme + "://" + hidden
 		}
 		host = host[strings.LastIndexByte(host, '@')+1:]
