@@ -87,7 +87,14 @@ func Time(ms float64) time.Time {
 func Millis(t time.Time) float64 { return float64(t.Unix())*1e3 + float64(t.Nanosecond()/1e6) }
 
 // ExactMillis is Millis with the fraction kept, for comparing with stored times.
-func ExactMillis(t time.Time) float64 { return Millis(t) + float64(t.Nanosecond()%1e6)/1e6 }
+// However small the fraction, the result stays between the two whole milliseconds.
+func ExactMillis(t time.Time) float64 {
+	whole, nanos := Millis(t), t.Nanosecond()%1e6
+	if nanos == 0 {
+		return whole
+	}
+	return max(math.Nextafter(whole, math.Inf(1)), min(math.Nextafter(whole+1, math.Inf(-1)), whole+float64(nanos)/1e6))
+}
 
 // After returns the time d after ms, with d rounded up to a whole millisecond.
 func After(ms float64, d time.Duration) float64 {
