@@ -1,0 +1,32 @@
+//go:build unix
+
+package sharedjournal_test
+
+import (
+	"path/filepath"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/eventjournal/eventjournal/events"
+	"github.com/eventjournal/eventjournal/events/journaltest"
+	"github.com/eventjournal/eventjournal/events/sharedjournal"
+)
+
+func TestConformance(t *testing.T) {
+	for name, opts := range map[string]sharedjournal.Options{
+		"log":         {CompactEvery: 5},
+		"NoAppendLog": {NoAppendLog: true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			journaltest.Run(t, func(t *testing.T, now func() time.Time) *events.Journal {
+				opts.Now = now
+				j, err := sharedjournal.Open(t.Context(), filepath.Join(t.TempDir(), "events.json"), &opts)
+				require.NoError(t, err)
+				return j
+			})
+		})
+	}
+}
