@@ -1,0 +1,143 @@
+package worker
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"github.com/eventjournal/eventjournal/events"
+	"github.com/eventjournal/eventjournal/internal/guard"
+)
+
+// abandonAfter is how long a handler has to return once its context has ended.
+const abandonAfter = 3 * time.Second
+
+var (
+	errTimeout = fmt.Errorf("the attempt ran past its timeout: %w", context.DeadlineExceeded)
+	errLapsed  = fmt.Errorf("%w: it ran out before the journal could extend it", events.ErrStaleLease)
+)
+
+// attempt is one lease that the worker holds, from its claim until its verdict is
+// stored.
+type attempt struct {
+	record events.Record // as leased; never changed
+	alone  bool          // it has the process to itself
+
+	// The loop owns these.
+	leaseUntil time.Time // by the journal's clock
+	started    bool      // until then, its claim may or may not have been stored
+	lost       bool      // an extension was stale
+	cancel     context.CancelCauseFunc
+	watchdog   *time.Timer // cancels the handler if the lease is not extended in time
+
+	// Whoever sets ended fills in the rest, and passes it on with the attempt.
+	ended   atomic.Bool
+	latency time.Duration
+	verdict verdict
+	effects []effect
+	unsure  bool // a commit of the verdict ended in ErrOutcomeUnknown
+}
+
+// start runs the handler of an attempt whose lease began at leasedAt.
+func (r *runner) start(a *attempt, leasedAt time.Time) {
+	ctx, cancel := context.WithCancelCause(r.handlerCtx)
+	a.started, a.cancel = true, cancel
+	a.watchdog = time.AfterFunc(r.patience(leasedAt), func() { cancel(errLapsed) })
+	if r.ctx.Err() != nil {
+		a.verdict = verdict{result: Released, err: ErrStopped}
+		r.ended = append(r.ended, a)
+		return
+	}
+	r.reporter.count(func(s *Stats) { s.Started++; s.Running++ })
+	go r.handle(ctx, a)
+}
+
+// patience returns how much longer a handler may run on a lease that was last set at
+// the time given. A very short lease gets a second, so that one slow flush does not
+// interrupt it; the journal's fencing does not depend on this.
+func (r *runner) patience(leasedAt time.Time) time.Duration {
+	return max(r.opts.Lease, time.Second) - time.Since(leasedAt)
+}
+
+func (r *runner) handle(ctx context.Context, a *attempt) {
+	if r.opts.Timeout > 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeoutCause(ctx, r.opts.Timeout, errTimeout)
+		defer cancel()
+	}
+	job := &Job{Record: a.record}
+	if r.opts.OnOutcome != nil { // it gets the record too, maybe while an abandoned handler runs
+		job.Envelope.Payload = bytes.Clone(job.Envelope.Payload)
+	}
+	began, returned := time.Now(), make(chan struct{})
+	unwatch := context.AfterFunc(ctx, func() {
+		timer := time.NewTimer(abandonAfter)
+		defer timer.Stop()
+		select {
+		case <-returned:
+		case <-timer.C:
+			if a.ended.CompareAndSwap(false, true) {
+				r.reporter.count(func(s *Stats) { s.Abandoned++ })
+				err := fmt.Errorf("the handler was abandoned, still running %v after its context ended", abandonAfter)
+				r.reporter.problem(fmt.Errorf("event %q: %w", a.record.Envelope.ID, err))
+				r.conclude(a, began, err, context.Cause(ctx))
+			}
+		}
+	})
+	guard.Then(func() error { return r.routes.handler(a.record.Envelope.Type)(ctx, job) }, func(err error) {
+		unwatch()
+		close(returned)
+		r.reporter.count(func(s *Stats) { s.Running-- })
+		if a.ended.CompareAndSwap(false, true) {
+			a.effects = job.takeEffects()
+			r.conclude(a, began, err, context.Cause(ctx))
+		}
+	})
+}
+
+// conclude gives an attempt its verdict and hands it to the loop. Interruption is
+// why its context ended, if it did.
+func (r *runner) conclude(a *attempt, began time.Time, err, interruption error) {
+	a.latency = time.Since(began)
+	_, panicked := err.(*guard.Panic) //nolint:errorlint // only guard.Then's own error is this handler's panic
+	timedOut := errors.Is(interruption, errTimeout)
+	if panicked {
+		r.reporter.count(func(s *Stats) { s.Panics++ })
+	}
+	if timedOut {
+		r.reporter.count(func(s *Stats) { s.Timeouts++ })
+	}
+	switch {
+	case err == nil:
+		a.verdict = verdict{result: Done}
+	case timedOut:
+		r.fail(a, fmt.Errorf("the attempt timed out after %v: %w", r.opts.Timeout, &timeoutError{err}))
+	case interruption != nil && !panicked:
+		a.verdict = verdict{result: Released, err: interruption}
+	default:
+		r.fail(a, err)
+	}
+	r.ending <- a
+}
+
+// timeoutError is a handler's error that also matches context.DeadlineExceeded.
+type timeoutError struct{ error }
+
+func (e *timeoutError) Unwrap() []error { return []error{e.error, context.DeadlineExceeded} }
+
+// fail gives an attempt the verdict for err, and drops its effects.
+func (r *runner) fail(a *attempt, err error) {
+	a.effects = nil
+	if broken := guard.Call(func() error {
+		a.verdict = r.opts.judge(a.record.Attempts, err)
+		return nil
+	}); broken != nil {
+		a.verdict = verdict{result: Retried, err: fmt.Errorf("%s; choosing its retry failed too: %w", fmt.Sprint(err), broken)}
+		if r.opts.isLast(a.record.Attempts) {
+			a.verdict.result = Dead
+		}
+	}
+}

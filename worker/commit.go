@@ -1,0 +1,236 @@
+package worker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/eventjournal/eventjournal/events"
+)
+
+// commit is one transaction. It stores verdicts, extends leases and claims, in that
+// order, so that a round of jobs costs one flush.
+//
+//   - A stale lease changes nothing, so the others in the transaction go on.
+//   - An effect that fails may have made half of its changes, and there are no
+//     savepoints. So the transaction is undone and run again with a failure in place
+//     of that ack.
+//   - Leases that are near their end are extended before the claim, so a worker never
+//     claims an event that it is running, however the journal's clock jumps.
+//   - The store may run apply again, so it changes nothing but the commit's result.
+type commit struct {
+	settle   []*attempt
+	leases   []*attempt // the others that are held
+	beat     bool       // extend all of leases
+	takeBack bool       // end the leases of this owner's previous run
+	claim    int        // the most events to lease
+	alone    bool       // the process is idle, and reserved for this claim
+
+	commitResult
+}
+
+type commitResult struct {
+	at        time.Time // when it ran, by the local clock
+	settled   []settlement
+	extended  []extension
+	claimed   []*attempt
+	wantAlone bool     // the claim stopped at an event that must run alone
+	culprit   *attempt // its effect failed
+}
+
+type settlement struct {
+	stale error
+	dead  *events.Record
+}
+
+type extension struct {
+	attempt *attempt
+	until   time.Time
+	stale   error
+}
+
+// execute runs c until it commits or the journal fails.
+func (r *runner) execute(ctx context.Context, c *commit) error {
+	for {
+		err := r.journal.Update(ctx, func(ctx context.Context, tx *events.Tx) error { return r.apply(ctx, tx, c) })
+		if err != nil && c.culprit != nil && ctx.Err() == nil {
+			r.fail(c.culprit, err)
+			c.culprit = nil
+			continue
+		}
+		if errors.Is(err, events.ErrOutcomeUnknown) {
+			for _, a := range c.settle {
+				a.unsure = true
+			}
+		}
+		return err
+	}
+}
+
+func (r *runner) apply(ctx context.Context, tx *events.Tx, c *commit) error {
+	c.commitResult = commitResult{at: time.Now(), settled: make([]settlement, len(c.settle))}
+	for i, a := range c.settle {
+		if err := c.store(ctx, tx, a, &c.settled[i]); err != nil {
+			return err
+		}
+	}
+	if c.takeBack {
+		if err := r.takeBack(ctx, tx); err != nil {
+			return err
+		}
+	}
+	if err := r.extend(ctx, tx, c); err != nil || c.claim == 0 || r.ctx.Err() != nil {
+		return err
+	}
+	return r.claim(ctx, tx, c)
+}
+
+// store writes one attempt's verdict.
+func (c *commit) store(ctx context.Context, tx *events.Tx, a *attempt, s *settlement) (err error) {
+	id, lease, v := a.record.Envelope.ID, a.record.Lease(), &a.verdict
+	switch v.result {
+	case Done:
+		err = tx.Ack(ctx, lease)
+	case Snoozed, Released:
+		err = tx.Release(ctx, lease, &events.ReleaseOptions{Delay: v.delay})
+	default:
+		err = tx.Fail(ctx, lease, v.err, &events.FailOptions{MaxAttempts: -1, Dead: v.result == Dead, Delay: v.delay, RetryAt: v.retryAt})
+	}
+	if s.stale = staleness(err); s.stale != nil {
+		return a.recognise(ctx, tx, s)
+	}
+	if err != nil {
+		return err
+	}
+	if v.result == Dead {
+		dead, err := tx.Get(ctx, id)
+		s.dead = &dead
+		return err
+	}
+	c.culprit = a // stays set if an effect panics
+	for _, effect := range a.effects {
+		if err := effect(ctx, tx); err != nil {
+			if _, broken := tx.Get(ctx, id); broken != nil && !errors.Is(broken, events.ErrNotFound) {
+				c.culprit = nil // the store failed, not the effect
+			}
+			return err
+		}
+	}
+	c.culprit = nil
+	return nil
+}
+
+// staleness returns an error that matches ErrStaleLease if err means that a lease is
+// gone, or else nil.
+func staleness(err error) error {
+	switch {
+	case errors.Is(err, events.ErrStaleLease):
+		return err
+	case errors.Is(err, events.ErrNotFound):
+		return fmt.Errorf("%w: %w", events.ErrStaleLease, err)
+	}
+	return nil
+}
+
+// recognise clears s.stale if what ended the lease was this attempt's own earlier
+// commit, whose outcome was unknown.
+func (a *attempt) recognise(ctx context.Context, tx *events.Tx, s *settlement) error {
+	if !a.unsure {
+		return nil
+	}
+	now, err := tx.Get(ctx, a.record.Envelope.ID)
+	if errors.Is(err, events.ErrNotFound) {
+		return nil
+	}
+	if err != nil || now.FencingToken != a.record.FencingToken {
+		return err
+	}
+	var ours bool
+	switch a.verdict.result {
+	case Done:
+		ours = now.State == events.Done && now.LastError == ""
+	case Dead:
+		ours, s.dead = now.State == events.Dead, &now
+	default:
+		ours = now.State == events.Pending || now.State == events.Failed
+	}
+	if ours {
+		s.stale = nil
+	}
+	return nil
+}
+
+// takeBack ends the leases of a previous run under the same name, so that claims
+// treat them as any expired lease: the attempt stays used, and they can be taken a
+// few at a time. ClaimOptions.ReclaimOwn cannot do this, because after the first
+// claim it would take this run's leases too.
+func (r *runner) takeBack(ctx context.Context, tx *events.Tx) error {
+	own := r.selection(events.Processing)
+	own.Owner = r.owner
+	for rec, err := range tx.List(ctx, &own) {
+		if err == nil && r.routes.handler(rec.Envelope.Type) != nil {
+			err = tx.Extend(ctx, rec.Lease(), 0)
+		}
+		if err != nil && staleness(err) == nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// selection lists the worker's events in one state, whatever their type.
+func (r *runner) selection(state events.State) events.ListOptions {
+	return events.ListOptions{State: state, Channel: r.opts.Channel, NoChannel: r.opts.Channel == "", IDPrefix: r.opts.IDPrefix}
+}
+
+func (r *runner) extend(ctx context.Context, tx *events.Tx, c *commit) error {
+	now, err := tx.Now(ctx)
+	if err != nil {
+		return err
+	}
+	for _, a := range c.leases {
+		if a.started && !c.beat && a.leaseUntil.Sub(now) > r.opts.Lease/3 {
+			continue
+		}
+		var err error
+		if !a.started {
+			err = r.confirm(ctx, tx, a)
+		}
+		if err == nil {
+			err = tx.Extend(ctx, a.record.Lease(), r.opts.Lease)
+		}
+		stale := staleness(err)
+		if err != nil && stale == nil {
+			return err
+		}
+		c.extended = append(c.extended, extension{a, now.Add(r.opts.Lease), stale})
+	}
+	return nil
+}
+
+// confirm checks a claim whose outcome was unknown. The token is not enough: if the
+// claim was not stored, the next claimer got the same one.
+func (r *runner) confirm(ctx context.Context, tx *events.Tx, a *attempt) error {
+	now, err := tx.Get(ctx, a.record.Envelope.ID)
+	if err == nil && now.Owner != r.owner {
+		return events.ErrStaleLease
+	}
+	return err
+}
+
+func (r *runner) claim(ctx context.Context, tx *events.Tx, c *commit) error {
+	opts, alone := r.claimOptions, false
+	opts.While = func(rec events.Record) bool {
+		if rec.State != events.Processing || !r.opts.isLast(rec.Attempts+1) {
+			return true
+		}
+		alone, c.wantAlone = c.alone, !c.alone
+		return c.alone
+	}
+	records, err := tx.Claim(ctx, c.claim, &opts)
+	for _, rec := range records {
+		c.claimed = append(c.claimed, &attempt{record: rec, alone: alone, leaseUntil: rec.LeaseUntil})
+	}
+	return err
+}

@@ -1,0 +1,312 @@
+package worker
+
+import (
+	"errors"
+	"runtime"
+	"time"
+
+	"github.com/eventjournal/eventjournal/events"
+	"github.com/eventjournal/eventjournal/internal/backoff"
+)
+
+const (
+	// keptOutPoll is how often a worker that has work but may not claim it asks
+	// again. Asking does not touch the journal.
+	keptOutPoll = 10 * time.Millisecond
+	// drainPoll is how often an idle worker with Options.Drain looks whether others
+	// have finished.
+	drainPoll = 100 * time.Millisecond
+)
+
+// loopState belongs to the goroutine that runs loop.
+type loopState struct {
+	seat  seat
+	held  map[*attempt]bool // each takes up one of Options.Concurrency
+	ended []*attempt        // those of held whose verdict goes in the next commit
+
+	mayFind      bool // a claim may find something
+	waiting      bool // a Wait is under way
+	mustTakeBack bool
+	wantAlone    bool // the next event to claim must run alone
+	soloist      *attempt
+	unconfirmed  bool // some of held are not started
+
+	beatAt     time.Time // the next heartbeat
+	pauseUntil time.Time // no claim or heartbeat until then
+	failures   int       // journal errors in a row
+	misses     int       // claims in a row that found nothing
+}
+
+// loop makes all of the worker's claims and heartbeats, and stores verdicts with
+// them. It returns once the worker is stopping and holds nothing.
+func (r *runner) loop() {
+	defer r.seat.update(false, false)
+	timer := time.NewTimer(0)
+	defer timer.Stop()
+	for {
+		r.gather()
+		if r.ctx.Err() != nil {
+			r.wantAlone = false
+			if r.writeCtx.Err() != nil {
+				r.forgetUnconfirmed()
+			}
+			if len(r.held) == 0 {
+				return
+			}
+		}
+		c := r.plan()
+		if c != nil {
+			r.commit(c)
+		}
+		r.seat.update(len(r.held) > 0, r.wantAlone || r.soloist != nil)
+		if c == nil {
+			r.sleep(timer)
+		}
+	}
+}
+
+// gather collects verdicts. While more keep coming it yields to the other handlers,
+// so that quick ones share a commit, and nobody waits on a timer.
+func (r *runner) gather() {
+	for quiet := 0; quiet < 2; {
+		select {
+		case a := <-r.ending:
+			r.ended, quiet = append(r.ended, a), 0
+		case a := <-r.retried:
+			r.forget(a)
+			r.mayFind = true
+		default:
+			if len(r.ended) == 0 || len(r.ended) == len(r.held) {
+				return
+			}
+			quiet++
+			runtime.Gosched()
+		}
+	}
+}
+
+// room returns how many events the worker could start once ended is stored.
+func (r *runner) room() int {
+	if r.ctx.Err() != nil || r.soloist != nil {
+		return 0
+	}
+	if r.wantAlone {
+		return 1 - min(len(r.held), 1)
+	}
+	return r.opts.Concurrency - len(r.held) + len(r.ended)
+}
+
+// plan returns the next commit, or nil if there is nothing to do now.
+func (r *runner) plan() *commit {
+	now := time.Now()
+	r.mayFind = r.mayFind || len(r.ended) > 0
+	var beat bool
+	var claim int
+	if !now.Before(r.pauseUntil) && r.writeCtx.Err() == nil {
+		beat = len(r.held) > 0 && (r.unconfirmed || !now.Before(r.beatAt))
+		if room := r.room(); r.mayFind && room > 0 && !r.reporter.behind() && r.seat.admit(r.wantAlone) {
+			claim = room
+		}
+	}
+	if len(r.ended) == 0 && !beat && claim == 0 {
+		return nil
+	}
+	c := &commit{settle: r.ended, beat: beat, claim: claim, alone: r.wantAlone, takeBack: r.mustTakeBack}
+	r.ended = nil
+	for _, a := range c.settle {
+		r.held[a] = false
+	}
+	for a, open := range r.held {
+		if open && !a.lost {
+			c.leases = append(c.leases, a)
+		}
+		r.held[a] = true
+	}
+	return c
+}
+
+func (r *runner) commit(c *commit) {
+	ctx := r.writeCtx
+	if len(r.held) == 0 {
+		ctx = r.ctx // a claim alone need not delay stopping
+		r.beatAt = time.Now().Add(r.opts.Lease / 3)
+	}
+	if err := r.execute(ctx, c); err != nil {
+		r.trouble(ctx, "update the journal", err)
+		r.failed(c, err)
+		return
+	}
+	r.failures, r.mustTakeBack, r.unconfirmed = 0, false, false
+	if c.beat || len(c.leases) == 0 {
+		r.beatAt = c.at.Add(r.opts.Lease / 3)
+	}
+	for i, a := range c.settle {
+		r.forget(a)
+		r.report(a, c.settled[i])
+	}
+	for _, e := range c.extended {
+		r.noteExtension(e, c.at)
+	}
+	for _, a := range c.claimed {
+		r.hold(a)
+		r.start(a, c.at)
+	}
+	if c.claim > 0 {
+		r.noteClaim(c)
+	}
+}
+
+func (r *runner) failed(c *commit, err error) {
+	for _, a := range c.settle {
+		r.helpers.Go(func() { r.retry(a) })
+	}
+	if errors.Is(err, events.ErrOutcomeUnknown) {
+		// If these leases were stored, leaving them to expire would use up an attempt
+		// that never ran. The next commit finds out.
+		for _, a := range c.claimed {
+			r.hold(a)
+			r.unconfirmed = true
+		}
+	}
+	r.wantAlone = false // a journal that is down must not keep other workers out
+	r.backOff()
+}
+
+func (r *runner) backOff() {
+	r.failures++
+	pause := journalBackoff(r.failures)
+	if len(r.held) > 0 {
+		pause = min(pause, r.opts.Lease/6)
+	}
+	r.pauseUntil = time.Now().Add(pause)
+}
+
+func (r *runner) noteExtension(e extension, at time.Time) {
+	a := e.attempt
+	a.leaseUntil = e.until
+	switch {
+	case !a.started && e.stale != nil:
+		r.forget(a)
+		r.mayFind = true
+	case !a.started:
+		r.start(a, at)
+	case e.stale != nil:
+		a.lost = true
+		a.cancel(e.stale)
+	default:
+		a.watchdog.Reset(r.patience(at))
+	}
+}
+
+func (r *runner) noteClaim(c *commit) {
+	r.wantAlone = c.wantAlone
+	r.mayFind = c.wantAlone || len(c.claimed) == c.claim
+	if len(c.claimed) > 0 || len(c.settle) > 0 {
+		r.misses = 0
+	} else {
+		r.misses++
+	}
+}
+
+func (r *runner) hold(a *attempt) {
+	r.held[a] = true
+	if a.alone {
+		r.soloist = a
+	}
+}
+
+func (r *runner) forget(a *attempt) {
+	delete(r.held, a)
+	if r.soloist == a {
+		r.soloist = nil
+	}
+	if a.started {
+		a.watchdog.Stop()
+		a.cancel(nil)
+	}
+}
+
+func (r *runner) forgetUnconfirmed() {
+	for a := range r.held {
+		if !a.started {
+			r.forget(a)
+		}
+	}
+}
+
+// sleep returns when there may be something to do.
+func (r *runner) sleep(timer *time.Timer) {
+	var wakeAt time.Time
+	wakeBy := func(t time.Time) {
+		if t.Before(r.pauseUntil) {
+			t = r.pauseUntil
+		}
+		if wakeAt.IsZero() || t.Before(wakeAt) {
+			wakeAt = t
+		}
+	}
+	switch {
+	case r.unconfirmed && r.writeCtx.Err() == nil:
+		wakeBy(time.Now())
+	case len(r.held) > 0 && r.writeCtx.Err() == nil:
+		wakeBy(r.beatAt)
+	}
+	switch {
+	case r.room() == 0:
+	case r.mayFind:
+		wakeBy(time.Now().Add(keptOutPoll))
+	case r.opts.Drain && len(r.held) == 0:
+		if r.drained() {
+			r.stop(ErrStopped)
+			return
+		}
+		wakeBy(time.Now().Add(drainPoll))
+		fallthrough
+	default:
+		r.wait()
+	}
+
+	if timer.Stop(); !wakeAt.IsZero() {
+		timer.Reset(time.Until(wakeAt))
+	}
+	var stopping <-chan struct{}
+	if r.ctx.Err() == nil || len(r.held) == 0 {
+		stopping = r.ctx.Done()
+	}
+	select {
+	case a := <-r.ending:
+		r.ended = append(r.ended, a)
+	case a := <-r.retried:
+		r.forget(a)
+		r.mayFind = true
+	case err := <-r.woken:
+		r.waiting, r.mayFind = false, true
+		if err != nil && r.ctx.Err() == nil {
+			r.backOff()
+		}
+	case <-timer.C:
+	case <-stopping:
+	}
+}
+
+// wait has r.woken tell when a claim may succeed.
+func (r *runner) wait() {
+	if r.waiting {
+		return
+	}
+	r.waiting = true
+	// A store may show an event as claimable while another transaction is leasing it.
+	// Asking again and again at full speed would only slow that one down.
+	var pause time.Duration
+	if r.misses > 2 {
+		pause = backoff.Delay(time.Millisecond, 50*time.Millisecond, r.misses-2)
+	}
+	r.helpers.Go(func() {
+		backoff.Sleep(r.ctx, pause)
+		err := r.journal.Wait(r.ctx, &r.claimOptions)
+		if err != nil {
+			r.trouble(r.ctx, "wait for events", err)
+		}
+		r.woken <- err
+	})
+}
