@@ -1,0 +1,60 @@
+package durability_test
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"log"
+
+	"github.com/eventjournal/eventjournal/events"
+	"github.com/eventjournal/eventjournal/events/durability"
+	"github.com/eventjournal/eventjournal/events/memjournal"
+)
+
+func exampleBackend() *durability.Backend {
+	journal, err := memjournal.New(nil)
+	if err != nil {
+		log.Fatal(err)
+	}
+	backend, err := durability.New(journal, nil)
+	if err != nil {
+		log.Fatal(err)
+	}
+	return backend
+}
+
+func ExampleInbox() {
+	ctx, backend := context.Background(), exampleBackend()
+	for _, bot := range []string{"shop", "shop", "support"} {
+		entry, added, err := backend.Scope(bot).Inbox().Append(ctx, durability.NewEntry{ID: "7", ChatID: "42"}, nil)
+		if err != nil {
+			log.Fatal(err)
+		}
+		fmt.Println(entry.Record.Envelope.ID, added)
+	}
+	// Output:
+	// inbox:shop:7 true
+	// inbox:shop:7 false
+	// inbox:support:7 true
+}
+
+func ExampleOutbox() {
+	ctx, outbox := context.Background(), exampleBackend().Outbox()
+	send, _, err := outbox.Put(ctx,
+		durability.NewSend{Key: "welcome:42", ChatID: "42", Content: json.RawMessage(`"Hello"`)},
+		&durability.PutOptions{Lease: &events.LeaseOptions{Ordered: true}})
+	if err != nil {
+		log.Fatal(err)
+	}
+	fmt.Println(send.State)
+
+	// Call the provider here, and record what it answered.
+	send, err = outbox.MarkSent(ctx, send.Lease(), json.RawMessage(`{"id":"901","chatId":"42"}`))
+	if err != nil {
+		log.Fatal(err)
+	}
+	fmt.Println(send.State, string(send.Ref))
+	// Output:
+	// sending
+	// sent {"id":"901","chatId":"42"}
+}

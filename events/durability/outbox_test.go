@@ -1,0 +1,108 @@
+package durability_test
+
+import (
+	"context"
+	"encoding/json"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/eventjournal/eventjournal/events"
+	"github.com/eventjournal/eventjournal/events/durability"
+	"github.com/eventjournal/eventjournal/events/durability/outboxtest"
+	"github.com/eventjournal/eventjournal/events/filejournal"
+	"github.com/eventjournal/eventjournal/events/memjournal"
+	"github.com/eventjournal/eventjournal/events/sharedjournal"
+)
+
+// backendOver returns a function that takes an Open's results.
+func backendOver(t *testing.T, opts *durability.Options) func(*events.Journal, error) *durability.Backend {
+	return func(j *events.Journal, err error) *durability.Backend {
+		t.Helper()
+		require.NoError(t, err)
+		t.Cleanup(func() { require.NoError(t, j.Close()) })
+		b, err := durability.New(j, opts)
+		require.NoError(t, err)
+		return b
+	}
+}
+
+func needFiles(t *testing.T) {
+	if runtime.GOOS == "windows" {
+		t.Skip("the file journals do not run on Windows")
+	}
+}
+
+func TestOutboxInMemory(t *testing.T) {
+	outboxtest.Run(t, func(t *testing.T, now func() time.Time) *durability.Backend {
+		return backendOver(t, nil)(memjournal.New(&memjournal.Options{Now: now}))
+	})
+}
+
+func TestOutboxInAFileJournal(t *testing.T) {
+	needFiles(t)
+	outboxtest.Run(t, func(t *testing.T, now func() time.Time) *durability.Backend {
+		path := filepath.Join(t.TempDir(), "events.json")
+		return backendOver(t, nil)(filejournal.Open(t.Context(), path, &filejournal.Options{Now: now, NoSync: true}))
+	})
+}
+
+func TestOutboxInASharedJournal(t *testing.T) {
+	needFiles(t)
+	outboxtest.Run(t, func(t *testing.T, now func() time.Time) *durability.Backend {
+		path := filepath.Join(t.TempDir(), "events.json")
+		return backendOver(t, nil)(sharedjournal.Open(t.Context(), path, &sharedjournal.Options{Now: now, NoSync: true, CompactEvery: 50}))
+	})
+}
+
+func TestOutboxInAnotherStore(t *testing.T) {
+	outboxtest.Run(t, func(t *testing.T, now func() time.Time) *durability.Backend {
+		return backendOver(t, &durability.Options{Outbox: newMapStore(now)})(memjournal.New(nil))
+	})
+}
+
+// withRow returns a backend whose outbox has one open row with this value.
+func withRow(t *testing.T, value string) *durability.Backend {
+	b := backendOver(t, nil)(memjournal.New(nil))
+	sidecar := `{"version":1,"tables":{"outbox":[["k",` + value + `,7,1.5,null]]}}`
+	require.NoError(t, b.Journal().Update(t.Context(), func(ctx context.Context, tx *events.Tx) error {
+		return tx.SetSidecar(ctx, "botwa.outbox", json.RawMessage(sidecar))
+	}))
+	return b
+}
+
+func TestUnknownKeysAndOddNumbersSurviveEveryChange(t *testing.T) {
+	const odd = `"State":"x","extra":{"big":90071992547409931,"cut":"\ud83d"},"createdAt":1e+21,"content":"<\udc00>"`
+	value := `{"key":"k","chatId":"c",` + odd + `,"raw":"RAW","state":"pending","attempts":2.0,"nextAttemptAt":1.5}`
+	quoted := `"` + strings.NewReplacer(`\`, `\\`, `"`, `\"`, "RAW", `\ud800`).Replace(value) + `"`
+	box := withRow(t, quoted).Outbox()
+
+	sends, err := box.ClaimDue(t.Context(), 1, &durability.ClaimOptions{Lease: events.LeaseOptions{Ordered: true}})
+	require.NoError(t, err)
+	require.Len(t, sends, 1)
+	require.Equal(t, 3, sends[0].Attempts)
+	_, err = box.MarkSent(t.Context(), sends[0].Lease(), nil)
+	require.NoError(t, err)
+
+	send, err := box.Get(t.Context(), "k")
+	require.NoError(t, err)
+	text, err := send.MarshalJSON()
+	require.NoError(t, err)
+	require.Contains(t, string(text), odd+`,"raw":"\ud800","state":"sent","attempts":3,"nextAttemptAt":1.5`)
+}
+
+func TestAnUnreadableSendIsNamedAndCanBeDiscarded(t *testing.T) {
+	for _, value := range []string{`"{"`, `"[]"`, `"{\"chatId\":\"c\",\"state\":\"lost\"}"`, `"{\"chatId\":\"c\",\"state\":\"failed\",\"nextAttemptAt\":\"soon\"}"`} {
+		box := withRow(t, value).Outbox()
+		_, err := box.ClaimDue(t.Context(), 1, nil)
+		require.ErrorIs(t, err, events.ErrCorrupt)
+		require.ErrorContains(t, err, `send "k"`)
+		require.NoError(t, box.Discard(t.Context(), "k"))
+		_, err = box.ClaimDue(t.Context(), 1, nil)
+		require.NoError(t, err)
+	}
+}
