@@ -1,0 +1,179 @@
+package redisstore_test
+
+import (
+	"context"
+	"log/slog"
+	"os"
+	"os/exec"
+	"strings"
+	"testing"
+
+	"github.com/redis/go-redis/v9"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/eventjournal/eventjournal/events"
+	"github.com/eventjournal/eventjournal/events/driver"
+	"github.com/eventjournal/eventjournal/events/durability"
+	"github.com/eventjournal/eventjournal/events/durability/redisstore"
+)
+
+func hasRow(t *testing.T, store *redisstore.Store, id string) bool {
+	row, _, err := store.Row(t.Context(), "", id)
+	require.NoError(t, err)
+	return row != nil
+}
+
+func testLostReply(t *testing.T, store *redisstore.Store, loser *replyLoser) {
+	require.NoError(t, store.Commit(t.Context(), "", put("first")))
+	loser.armed.Store(true)
+	err := store.Commit(t.Context(), "", put("second"))
+	require.ErrorIs(t, err, events.ErrOutcomeUnknown)
+	require.NotErrorIs(t, err, events.ErrConflict)
+
+	loser.armed.Store(true)
+	assert.True(t, hasRow(t, store, "second"), "the commit was applied, and a read is simply repeated")
+}
+
+func TestALostReplyIsAnUnknownOutcome(t *testing.T) {
+	t.Parallel()
+	client, prefix := sharedServer(t)
+	var loser replyLoser
+	o := client.Options()
+	lossy := redis.NewClient(&redis.Options{Addr: o.Addr, Username: o.Username, Password: o.Password, DB: o.DB, Dialer: loser.dial, MaxRetries: 5})
+	defer func() { _ = lossy.Close() }()
+	testLostReply(t, newStore(t, lossy, redisstore.Options{Prefix: prefix}), &loser)
+}
+
+func TestAStoreOutlivesItsServer(t *testing.T) {
+	t.Parallel()
+	s := startServer(t)
+	store, err := redisstore.Open(t.Context(), s.url(), nil)
+	require.NoError(t, err)
+	require.NoError(t, store.Commit(t.Context(), "", put("before")))
+
+	s.kill()
+	_, _, err = store.Row(t.Context(), "", "before")
+	require.Error(t, err)
+	require.NotErrorIs(t, err, events.ErrOutcomeUnknown)
+	err = store.Commit(t.Context(), "", put("during"))
+	require.ErrorContains(t, err, "refused")
+	require.NotErrorIs(t, err, events.ErrOutcomeUnknown, "there was no connection to send it on")
+
+	s.start()
+	require.NoError(t, store.Commit(t.Context(), "", put("after")))
+	assert.True(t, hasRow(t, store, "before"))
+	assert.False(t, hasRow(t, store, "during"))
+
+	require.NoError(t, store.Close())
+	require.NoError(t, store.Close())
+	require.ErrorIs(t, store.Commit(t.Context(), "", put("closed")), events.ErrClosed)
+}
+
+func TestAFullServerRefusesPutsAndAllowsAPurge(t *testing.T) {
+	t.Parallel()
+	s := startServer(t)
+	store := newStore(t, s.client, redisstore.Options{})
+	require.NoError(t, store.Commit(t.Context(), "", put("old")))
+	require.NoError(t, s.client.ConfigSet(t.Context(), "maxmemory", "1").Err())
+
+	both := put("new")
+	both.Delete = []string{"old"}
+	err := store.Commit(t.Context(), "", both)
+	require.ErrorContains(t, err, "OOM")
+	assert.NotErrorIs(t, err, events.ErrOutcomeUnknown)
+	assert.True(t, hasRow(t, store, "old"))
+	assert.False(t, hasRow(t, store, "new"))
+
+	require.NoError(t, store.Commit(t.Context(), "", durability.Change{Delete: []string{"old"}}))
+	assert.False(t, hasRow(t, store, "old"))
+}
+
+func TestACancelledCommitChangesNothing(t *testing.T) {
+	t.Parallel()
+	client, prefix := sharedServer(t)
+	store := newStore(t, client, redisstore.Options{Prefix: prefix})
+	ctx, cancel := context.WithCancel(t.Context())
+	cancel()
+	require.ErrorIs(t, store.Commit(ctx, "", put("a")), context.Canceled)
+	assert.False(t, hasRow(t, store, "a"))
+}
+
+func TestDamagedKeysAreRefused(t *testing.T) {
+	t.Parallel()
+	for name, damage := range map[string]func(rows, index string) []any{
+		"rows evicted":  func(rows, _ string) []any { return []any{"del", rows} },
+		"index evicted": func(_, index string) []any { return []any{"del", index} },
+		"another type":  func(_, index string) []any { return []any{"set", index, "x"} },
+		"row edited":    func(rows, _ string) []any { return []any{"hset", rows, "ma", "x"} },
+	} {
+		t.Run(name, func(t *testing.T) {
+			client, prefix := sharedServer(t)
+			store := newStore(t, client, redisstore.Options{Prefix: prefix})
+			require.NoError(t, store.Commit(t.Context(), "", put("a")))
+			require.NoError(t, client.Do(t.Context(), damage(prefix+":{outbox:}:rows", prefix+":{outbox:}:index")...).Err())
+
+			_, _, _, err := store.Rows(t.Context(), "", driver.RowQuery{Set: driver.OpenRows})
+			require.ErrorIs(t, err, events.ErrCorrupt)
+			require.ErrorIs(t, store.Commit(t.Context(), "", put("a")), events.ErrCorrupt)
+		})
+	}
+}
+
+func warnings(t *testing.T, client redis.UniversalClient) string {
+	var logged strings.Builder
+	newStore(t, client, redisstore.Options{Logger: slog.New(slog.NewTextHandler(&logged, nil))})
+	return logged.String()
+}
+
+func TestUnsafeSettingsAreWarnedOf(t *testing.T) {
+	t.Parallel()
+	s := startServer(t)
+	require.Empty(t, warnings(t, s.client))
+	for setting, value := range map[string]string{
+		"appendonly": "no", "appendfsync": "everysec", "no-appendfsync-on-rewrite": "yes", "maxmemory-policy": "allkeys-lru",
+	} {
+		require.NoError(t, s.client.ConfigSet(t.Context(), setting, value).Err())
+		assert.Contains(t, warnings(t, s.client), "setting="+setting+" is="+value)
+	}
+	require.NoError(t, s.client.Do(t.Context(), "acl", "setuser", "default", "-config").Err())
+	assert.Contains(t, warnings(t, s.client), "does not show its settings")
+}
+
+func TestOpenNeverShowsThePassword(t *testing.T) {
+	t.Parallel()
+	s := startServer(t)
+	for _, url := range []string{
+		"redis://:hunter2@" + s.addr, "redis://:hunter2%zz@" + s.addr, "redis://user:hunter2/x@" + s.addr, "http://:hunter2@" + s.addr,
+	} {
+		_, err := redisstore.Open(t.Context(), url, nil)
+		require.Error(t, err, url)
+		assert.NotContains(t, err.Error(), "hunter2")
+	}
+}
+
+func TestBadArgumentsAreNamed(t *testing.T) {
+	client, ring := redis.NewClient(&redis.Options{}), redis.NewRing(&redis.RingOptions{})
+	defer func() { _, _ = client.Close(), ring.Close() }()
+	for want, client := range map[string]redis.UniversalClient{"nil": nil, "Ring": ring, "Options.Prefix": client} {
+		_, err := redisstore.New(t.Context(), client, &redisstore.Options{Prefix: "{a}"})
+		require.ErrorIs(t, err, events.ErrInvalid)
+		assert.ErrorContains(t, err, want)
+	}
+}
+
+// go-redis's logger holds on to standard error, so only another process can watch it.
+func TestAServerThatIsDownPrintsNothing(t *testing.T) {
+	if url := os.Getenv("REDISSTORE_TEST_DOWN"); url != "" {
+		_, err := redisstore.Open(t.Context(), url, nil)
+		require.ErrorContains(t, err, "refused")
+		return
+	}
+	t.Parallel()
+	var printed strings.Builder
+	cmd := exec.CommandContext(t.Context(), os.Args[0], "-test.run=^"+t.Name()+"$")
+	cmd.Env, cmd.Stderr = append(os.Environ(), "REDISSTORE_TEST_DOWN=redis://127.0.0.1:"+freePort(t)), &printed
+	output, err := cmd.Output()
+	require.NoError(t, err, "%s", output)
+	assert.Empty(t, printed.String())
+}
