@@ -164,7 +164,8 @@ func (c *lossyConn) Write(p []byte) (int, error) {
 
 func (c *lossyConn) Read(p []byte) (int, error) {
 	n, err := c.Conn.Read(p)
-	if c.lose && err == nil {
+	if c.lose {
+		_ = c.Close()
 		return 0, io.EOF
 	}
 	return n, err
