@@ -114,8 +114,14 @@ func (tx *Tx) Import(_ context.Context, rec Record) (added bool, err error) {
 	if err != nil {
 		return false, invalid("%v", err)
 	}
-	if r.ID == "" || r.ID != rec.Envelope.ID {
-		return false, invalid("the record's eventId %q is empty or not UTF-8", rec.Envelope.ID)
+	if r.ID == "" {
+		return false, invalid("the record's eventId is empty")
+	}
+	texts, ids := rec.Envelope.texts(), rec.Envelope.Context.ids()
+	for _, name := range slices.Concat(texts[:], ids[:], []*string{&rec.Channel, &rec.Owner}) {
+		if !jsonx.ValidString(*name) {
+			return false, eventError(r.ID, invalid("%q is not UTF-8; encode binary data as hex or base64", *name))
+		}
 	}
 	if known, err := tx.store.Record(r.ID); err != nil || known != nil {
 		return false, err
