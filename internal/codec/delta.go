@@ -1,0 +1,191 @@
+package codec
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/eventjournal/eventjournal/events/driver"
+	"github.com/eventjournal/eventjournal/internal/jsonx"
+)
+
+// Delta is the change that one log entry makes. Its parts apply in this order.
+type Delta struct {
+	Put   []*driver.Record
+	Del   []string
+	Set   []NamedValue
+	Unset []string
+}
+
+// Reset empties d for use again.
+func (d *Delta) Reset() {
+	clear(d.Put)
+	*d = Delta{Put: d.Put[:0]}
+}
+
+// NamedValue is what the files hold under a sidecar's name: a sidecar, or else a
+// row entry, whose Row is nil if the row was removed.
+type NamedValue struct {
+	Name    string
+	Sidecar *driver.Sidecar
+	Key     RowKey
+	Row     *driver.Row
+}
+
+// ScanNamedValue consumes the value of the sidecar with this name.
+func ScanNamedValue(s *jsonx.Scanner, name string) (NamedValue, error) {
+	v := NamedValue{Name: strings.Clone(name)}
+	key, isEntry := ParseEntryName(name)
+	if !isEntry {
+		if value := s.CompactValue(); value != "" {
+			v.Sidecar = ParseSidecar(value)
+		}
+		return v, nil
+	}
+	if v.Key = key; s.Peek() == 'n' {
+		s.Value()
+		return v, nil
+	}
+	row, err := ScanRow(s)
+	if err == nil && row.ID != key.ID {
+		err = errors.New("it holds a row with another id")
+	}
+	if err != nil {
+		return v, fmt.Errorf("sidecar %q: %w", name, err)
+	}
+	v.Row = row
+	return v, nil
+}
+
+func (v *NamedValue) appendMember(b []byte) []byte {
+	b = append(jsonx.AppendString(b, v.Name), ':')
+	if v.Sidecar != nil {
+		return AppendSidecar(b, v.Sidecar)
+	}
+	return AppendRow(b, v.Row)
+}
+
+// scan consumes the next value, valid delta or not, and keeps its valid parts.
+func (d *Delta) scan(s *jsonx.Scanner, known Known) (err error) {
+	d.Reset()
+	if !expect(s, '{') {
+		return errors.New(`"e" is not an object`)
+	}
+	for key := range s.Members() {
+		switch key {
+		case "put":
+			err = cmp.Or(err, d.scanPut(s, known))
+		case "del":
+			err = cmp.Or(err, scanNames(s, &d.Del))
+		case "sidecars":
+			err = cmp.Or(err, d.scanSidecars(s))
+		default:
+			s.Value()
+		}
+	}
+	return err
+}
+
+// expect reports whether the next value starts with c, and consumes it if not.
+func expect(s *jsonx.Scanner, c byte) bool {
+	if s.Peek() == c {
+		return true
+	}
+	s.Value()
+	return false
+}
+
+func (d *Delta) scanPut(s *jsonx.Scanner, known Known) (first error) {
+	if d.Put = d.Put[:0]; !expect(s, '[') {
+		return errors.New(`"put" is not a list`)
+	}
+	for range s.Elements() {
+		r, err := ScanRecord(s, known)
+		if first = cmp.Or(first, err); err == nil && s.Err() == nil {
+			d.Put = append(d.Put, r)
+		}
+	}
+	return first
+}
+
+var errNames = errors.New(`"del" is not a list of strings`)
+
+func scanNames(s *jsonx.Scanner, names *[]string) (err error) {
+	if *names = nil; !expect(s, '[') {
+		return errNames
+	}
+	for range s.Elements() {
+		if name, ok := ownString(s.Value()); ok {
+			*names = append(*names, name)
+		} else {
+			err = errNames
+		}
+	}
+	return err
+}
+
+func (d *Delta) scanSidecars(s *jsonx.Scanner) (err error) {
+	if d.Set, d.Unset = nil, nil; !expect(s, '{') {
+		return errors.New(`"sidecars" is not an object`)
+	}
+	for key := range s.Members() {
+		switch key {
+		case "set":
+			err = cmp.Or(err, d.scanSet(s))
+		case "del":
+			err = cmp.Or(err, scanNames(s, &d.Unset))
+		default:
+			s.Value()
+		}
+	}
+	return err
+}
+
+func (d *Delta) scanSet(s *jsonx.Scanner) (first error) {
+	if d.Set = nil; !expect(s, '{') {
+		return errors.New(`"set" is not an object`)
+	}
+	for name := range s.Members() {
+		value, err := ScanNamedValue(s, name)
+		if first = cmp.Or(first, err); err == nil && s.Err() == nil {
+			d.Set = append(d.Set, value)
+		}
+	}
+	return first
+}
+
+func (d *Delta) appendJSON(b []byte) []byte {
+	b = append(b, '{')
+	if len(d.Put) > 0 {
+		b = append(b, `"put":[`...)
+		for _, r := range d.Put {
+			b = AppendRecord(jsonx.Comma(b), r)
+		}
+		b = append(b, ']')
+	}
+	b = appendDel(b, d.Del)
+	if len(d.Set) > 0 || len(d.Unset) > 0 {
+		b = append(jsonx.Comma(b), `"sidecars":{`...)
+		if len(d.Set) > 0 {
+			b = append(b, `"set":{`...)
+			for i := range d.Set {
+				b = d.Set[i].appendMember(jsonx.Comma(b))
+			}
+			b = append(b, '}')
+		}
+		b = append(appendDel(b, d.Unset), '}')
+	}
+	return append(b, '}')
+}
+
+func appendDel(b []byte, names []string) []byte {
+	if len(names) == 0 {
+		return b
+	}
+	b = append(jsonx.Comma(b), `"del":[`...)
+	for _, name := range names {
+		b = jsonx.AppendString(jsonx.Comma(b), name)
+	}
+	return append(b, ']')
+}

@@ -1,0 +1,231 @@
+package codec
+
+import (
+	"io"
+	"iter"
+	"strconv"
+	"strings"
+
+	"github.com/eventjournal/eventjournal/events/driver"
+	"github.com/eventjournal/eventjournal/internal/jsonx"
+)
+
+// Head is what a snapshot says about itself.
+type Head struct {
+	// Lineage lasts through our compactions. It is "" in Node's snapshots.
+	Lineage string
+	// LogSeq is the last log entry that the snapshot contains.
+	LogSeq    int64
+	HasLogSeq bool
+}
+
+// maxSeq is the highest sequence number that Node can count on from.
+const maxSeq = 1<<53 - 1
+
+// HeadBytes is enough of one of our snapshots for ReadHead.
+const HeadBytes = 256
+
+// ReadHead reads the keys that come before "records", from a file's first bytes.
+func ReadHead(text string) (head Head) {
+	s := jsonx.Scanner{Text: text}
+	for key := range s.Members() {
+		if key == "records" {
+			return head
+		}
+		head.set(key, s.Value())
+	}
+	return Head{}
+}
+
+// set takes a top-level member, and reports whether its value is valid.
+func (h *Head) set(key, value string) bool {
+	switch key {
+	case "lineage":
+		h.Lineage, _ = ownString(value)
+	case "logSeq":
+		h.LogSeq, h.HasLogSeq = count(value)
+		return h.HasLogSeq && h.LogSeq <= maxSeq
+	}
+	return true
+}
+
+// Snapshot is a snapshot file's content, less its records.
+type Snapshot struct {
+	Head
+	Sidecars []NamedValue
+}
+
+// ReadSnapshot passes each valid record of a snapshot file to put, and returns the
+// rest of it with every fault that it could find. A syntax error ends the reading.
+func ReadSnapshot(text string, put func(*driver.Record)) (Snapshot, []Fault) {
+	if reason := unreadable(text); reason != "" {
+		return Snapshot{}, []Fault{{0, reason}}
+	}
+	r := snapshotReader{Scanner: jsonx.Scanner{Text: text}, put: put, seen: map[string]int{}}
+	if strings.HasPrefix(text, BOM) {
+		r.Pos = len(BOM)
+	}
+	for key := range r.Members() {
+		r.member(key)
+	}
+	if fault := syntaxFault(r.End()); fault != nil {
+		if fault.Offset == len(text) {
+			fault.Reason = "the file is cut short"
+		}
+		return r.snapshot, append(r.faults, *fault)
+	}
+	r.finish()
+	return r.snapshot, r.faults
+}
+
+func unreadable(text string) string {
+	body := strings.TrimLeft(strings.TrimPrefix(text, BOM), " \t\r\n")
+	switch {
+	case body == "":
+		return "the file is empty, which no journal is"
+	case IsUTF16(text):
+		return ReasonUTF16
+	case strings.TrimLeft(body, "\x00") == "":
+		return "the file holds only zero bytes, as after a machine crash during a write that was not flushed"
+	case body[0] != '{':
+		return `it is not a journal's snapshot, which is a JSON object with "version" and "records"`
+	}
+	return ""
+}
+
+type snapshotReader struct {
+	jsonx.Scanner
+	put           func(*driver.Record)
+	snapshot      Snapshot
+	version       string
+	seen          map[string]int // where each top-level value starts
+	faults        []Fault
+	sidecarFaults []Fault
+}
+
+func (r *snapshotReader) member(key string) {
+	first := r.Peek()
+	start := r.Pos
+	if _, twice := r.seen[key]; twice && (key == "records" || key == "sidecars") {
+		r.faults = append(r.faults, Fault{start, strconv.Quote(key) + " is there twice"})
+	}
+	r.seen[key] = start
+	switch {
+	case key == "version":
+		r.version = r.Value()
+	case key == "records" && first == '[':
+		for range r.Elements() {
+			r.record()
+		}
+	case key == "records":
+		r.Value()
+		r.faults = append(r.faults, Fault{start, `"records" is not a list`})
+	case key == "sidecars" && first == '{':
+		for name := range r.Members() {
+			r.sidecar(name)
+		}
+	case key == "sidecars":
+		r.Value()
+		delete(r.seen, key)
+	case !r.snapshot.set(key, r.Value()) && r.Err() == nil:
+		r.faults = append(r.faults, Fault{start, `"logSeq" must be ` + aCount})
+	}
+}
+
+func (r *snapshotReader) record() {
+	r.Peek()
+	start := r.Pos
+	record, err := ScanRecord(&r.Scanner, nil)
+	if r.Err() != nil {
+		return
+	}
+	if fault := r.checkUTF8(start); fault != nil {
+		r.faults = append(r.faults, *fault)
+	} else if err != nil {
+		r.faults = append(r.faults, Fault{start, err.Error()})
+	} else {
+		r.put(record)
+	}
+}
+
+func (r *snapshotReader) checkUTF8(start int) *Fault {
+	if at := jsonx.IndexInvalidUTF8(r.Text[start:r.Pos]); at >= 0 {
+		return &Fault{start + at, reasonUTF8}
+	}
+	return nil
+}
+
+func (r *snapshotReader) sidecar(name string) {
+	r.Peek()
+	start := r.Pos
+	value, err := ScanNamedValue(&r.Scanner, name)
+	if r.Err() != nil {
+		return
+	}
+	if fault := r.checkUTF8(start); fault != nil {
+		r.sidecarFaults = append(r.sidecarFaults, *fault)
+	} else if !jsonx.ValidString(name) {
+		r.sidecarFaults = append(r.sidecarFaults, Fault{start, reasonUTF8})
+	} else if err != nil {
+		r.sidecarFaults = append(r.sidecarFaults, Fault{start, err.Error()})
+	} else {
+		r.snapshot.Sidecars = append(r.snapshot.Sidecars, value)
+	}
+}
+
+// ReasonVersion starts the reason for refusing a snapshot of another format.
+const ReasonVersion = "the snapshot's version is "
+
+func (r *snapshotReader) finish() {
+	_, hasRecords := r.seen["records"]
+	_, hasSidecars := r.seen["sidecars"]
+	switch version, _ := jsonx.Int(r.version); {
+	case r.version == "":
+		r.faults = append(r.faults, Fault{0, `it is not a journal's snapshot: it has no "version"`})
+	case version != 1 && version != 2: // the other faults then mean nothing
+		r.faults = []Fault{{r.seen["version"], ReasonVersion + r.version[:min(len(r.version), 20)] + ", and this release reads 1 and 2; use a newer one"}}
+	case !hasRecords:
+		r.faults = append(r.faults, Fault{0, `it has no "records"`})
+	case version == 1:
+		r.snapshot.Sidecars = nil
+	case !hasSidecars:
+		r.faults = append(r.faults, Fault{0, `it is version 2, but has no "sidecars" object`})
+	default:
+		r.faults = append(r.faults, r.sidecarFaults...)
+	}
+}
+
+// WriteSnapshot writes a snapshot file, one record a line.
+func WriteSnapshot(w io.Writer, head Head, records iter.Seq[*driver.Record], sidecars []NamedValue) error {
+	const chunk = 256 << 10
+	b := []byte(`{"version":1`)
+	if len(sidecars) > 0 {
+		b = []byte(`{"version":2`)
+	}
+	b = strconv.AppendInt(append(b, `,"logSeq":`...), head.LogSeq, 10)
+	b = jsonx.AppendString(append(b, `,"lineage":`...), head.Lineage)
+	b = append(b, `,"records":[`...)
+	separator := "\n"
+	for r := range records {
+		if len(b) >= chunk {
+			if _, err := w.Write(b); err != nil {
+				return err
+			}
+			b = b[:0]
+		}
+		b = AppendRecord(append(b, separator...), r)
+		separator = ",\n"
+	}
+	b = append(b, "\n]"...)
+	if len(sidecars) > 0 {
+		b = append(b, `,"sidecars":{`...)
+		separator = "\n"
+		for _, value := range sidecars {
+			b = value.appendMember(append(b, separator...))
+			separator = ",\n"
+		}
+		b = append(b, "\n}"...)
+	}
+	_, err := w.Write(append(b, "}\n"...))
+	return err
+}

@@ -1,0 +1,120 @@
+package filestore
+
+import (
+	"hash/crc32"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/eventjournal/eventjournal/internal/codec"
+	"github.com/eventjournal/eventjournal/internal/vfs"
+)
+
+// follow moves on to files that were replaced. If they are another process's
+// compaction or copy of what the replica already holds, it keeps its state;
+// otherwise it drops it.
+func (r *replica) follow() error {
+	if ok, err := r.drainLog(); !ok {
+		if err == nil {
+			r.drop()
+		}
+		return err
+	}
+	snapshot, log, err := r.openFiles()
+	if err != nil {
+		return err
+	}
+	head, ok, err := r.continues(snapshot)
+	var at position
+	if ok {
+		at, ok, err = r.findPlace(log, head)
+	}
+	if !ok {
+		snapshot.release()
+		log.release()
+		r.drop()
+		return err
+	}
+	if snapshot.opened().ID == r.snapshot.opened().ID {
+		snapshot.release()
+		snapshot = r.snapshot
+	} else {
+		r.compacted(head)
+	}
+	r.setFiles(snapshot, log)
+	r.at, r.logSize = at, at.offset
+	return nil
+}
+
+// compacted notes that a new snapshot of ours holds the entries up to its LogSeq.
+func (r *replica) compacted(head codec.Head) {
+	last := max(r.seq.Last, head.LogSeq)
+	r.seq, r.intact = codec.NewSequence(head, true), true
+	r.seq.Last, r.pending = last, int(last-head.LogSeq)
+	r.entries.folded(r.state, head.LogSeq)
+}
+
+// continues reports whether a snapshot holds nothing that the replica lacks.
+func (r *replica) continues(snapshot *handle) (head codec.Head, ok bool, err error) {
+	if snapshot.opened().Unchanged(r.snapshot.opened()) {
+		return r.seq.Head, true, nil
+	}
+	if snapshot == nil || snapshot.info.ID == r.snapshot.opened().ID {
+		return head, false, nil
+	}
+	text, err := r.readRange(snapshot, 0, codec.HeadBytes)
+	if err != nil {
+		return head, false, err
+	}
+	head = codec.ReadHead(text)
+	return head, isIntact(head, snapshot.info) && head.Lineage == r.seq.Lineage &&
+		head.LogSeq > r.seq.LogSeq && head.LogSeq <= r.seq.Last, nil
+}
+
+// findPlace returns where in a log the entries start that the replica lacks.
+func (r *replica) findPlace(log *handle, head codec.Head) (at position, ok bool, err error) {
+	switch {
+	case log != nil && log.info.ID == r.log.opened().ID:
+		return r.at, true, nil
+	case head.LogSeq == r.seq.Last:
+		return at, true, nil
+	case log == nil || r.at.seq != r.seq.Last:
+		return at, false, nil
+	}
+	text, err := r.readRange(log, 0, log.info.Size)
+	if err != nil {
+		return at, false, err
+	}
+	start := `{"s":` + strconv.FormatInt(r.at.seq, 10) + ","
+	at = r.at
+	at.offset, at.lines = 0, 0
+	for line := range strings.Lines(text) {
+		at.offset += int64(len(line))
+		at.lines++
+		if strings.HasPrefix(line, start) && strings.HasSuffix(line, at.ending()) {
+			return at, true, nil
+		}
+	}
+	return at, false, nil
+}
+
+// An editor keeps a snapshot's lineage and logSeq, so those cannot show that it is
+// still what a compaction wrote; taking it for that would hide the edit from a
+// process that skips the reload. So we set the microseconds of its mtime to a hash,
+// which any later write destroys. Where the mark is lost, to a copy or to a file
+// system with coarse times, the price is a reload.
+
+func mark(head codec.Head, size int64) time.Duration {
+	sum := crc32.ChecksumIEEE(strconv.AppendInt([]byte(head.Lineage), size, 10))
+	return time.Duration(sum%1e6) * time.Microsecond
+}
+
+// markedTime returns the latest time, up to now, that carries a snapshot's mark.
+func markedTime(head codec.Head, size int64) time.Time {
+	m := mark(head, size)
+	return time.Now().Add(-m).Truncate(time.Second).Add(m)
+}
+
+func isIntact(head codec.Head, info vfs.Info) bool {
+	return head.Lineage != "" && head.HasLogSeq && time.Duration(info.ModTime)%time.Second == mark(head, info.Size)
+}

@@ -1,0 +1,19 @@
+package vfs
+
+import (
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// Sync is F_FULLFSYNC, by way of package os: a plain fsync on macOS leaves the
+// data in the drive's cache.
+func (f *osFile) Sync() error { return f.File.Sync() }
+
+// Nap sleeps for a short time.
+func Nap(d time.Duration) { time.Sleep(d) }
+
+func (f *osFile) Touch(t time.Time) error {
+	at := unix.NsecToTimeval(t.UnixNano())
+	return call("futimes", f.Name(), func() error { return unix.Futimes(f.fd, []unix.Timeval{at, at}) })
+}

@@ -1,0 +1,29 @@
+package vfs
+
+import (
+	"time"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+func (f *osFile) Sync() error {
+	return call("fdatasync", f.Name(), func() error { return unix.Fdatasync(f.fd) })
+}
+
+// Nap sleeps for a short time. On Linux, Go's timers round that up to a millisecond.
+func Nap(d time.Duration) {
+	_ = unix.Nanosleep(new(unix.NsecToTimespec(int64(d))), nil) // waking early is harmless
+}
+
+// Touch is futimens, which package unix offers only by way of /proc.
+func (f *osFile) Touch(t time.Time) error {
+	at := unix.NsecToTimespec(t.UnixNano())
+	times := [...]unix.Timespec{at, at}
+	return call("futimens", f.Name(), func() error {
+		if _, _, errno := unix.Syscall6(unix.SYS_UTIMENSAT, uintptr(f.fd), 0, uintptr(unsafe.Pointer(&times)), 0, 0, 0); errno != 0 {
+			return errno
+		}
+		return nil
+	})
+}
