@@ -30,6 +30,7 @@ type attempt struct {
 	leaseUntil time.Time // by the journal's clock
 	started    bool      // until then, its claim may or may not have been stored
 	lost       bool      // an extension was stale
+	settling   bool      // the commit under way has its verdict
 	cancel     context.CancelCauseFunc
 	watchdog   *time.Timer // cancels the handler if the lease is not extended in time
 
@@ -128,9 +129,8 @@ type timeoutError struct{ error }
 
 func (e *timeoutError) Unwrap() []error { return []error{e.error, context.DeadlineExceeded} }
 
-// fail gives an attempt the verdict for err, and drops its effects.
+// fail gives an attempt the verdict for err.
 func (r *runner) fail(a *attempt, err error) {
-	a.effects = nil
 	if broken := guard.Call(func() error {
 		a.verdict = r.opts.judge(a.record.Attempts, err)
 		return nil

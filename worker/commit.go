@@ -108,6 +108,9 @@ func (c *commit) store(ctx context.Context, tx *events.Tx, a *attempt, s *settle
 		s.dead = &dead
 		return err
 	}
+	if v.result != Done {
+		return nil
+	}
 	c.culprit = a // stays set if an effect panics
 	for _, effect := range a.effects {
 		if err := effect(ctx, tx); err != nil {

@@ -43,6 +43,9 @@ func nextTick(spec *cron.SpecSchedule, after time.Time) time.Time {
 	hourly := spec.Hour&everyHour == everyHour
 	for within := after; ; {
 		start, end := within.ZoneBounds()
+		for !end.IsZero() && !end.After(within) { // past a zone's table, ZoneBounds ends a leap year a day early
+			end = end.Add(24 * time.Hour)
+		}
 		offset := offsetAt(within)
 		from := after.Add(offset) // a wall-clock reading; the tick is later than it
 		if !start.IsZero() {
@@ -66,9 +69,6 @@ func nextTick(spec *cron.SpecSchedule, after time.Time) time.Time {
 		}
 		if end.IsZero() || tick.Before(end) {
 			return tick
-		}
-		if !end.After(within) { // past a zone's table, ZoneBounds ends a leap year a day early
-			end = within.Add(24 * time.Hour)
 		}
 		within = end
 	}

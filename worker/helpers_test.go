@@ -31,14 +31,17 @@ var (
 // does after a conflict, and that a test can make fail.
 type testStore struct {
 	events.Store
-	updates atomic.Int64
-	fault   atomic.Pointer[func(commit func() error) error]
+	updates  atomic.Int64
+	rehearse atomic.Bool // run transactions, but commit none
+	fault    atomic.Pointer[func(commit func() error) error]
 }
 
 func (s *testStore) Update(ctx context.Context, fn func(driver.Tx) error) error {
 	s.updates.Add(1)
 	commit := func() error {
-		_ = s.Store.Update(ctx, func(tx driver.Tx) error { return errors.Join(fn(tx), errRerun) })
+		if err := s.Store.Update(ctx, func(tx driver.Tx) error { return errors.Join(fn(tx), errRerun) }); s.rehearse.Load() {
+			return err
+		}
 		return s.Store.Update(ctx, fn)
 	}
 	if fault := s.fault.Load(); fault != nil {

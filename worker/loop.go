@@ -114,13 +114,12 @@ func (r *runner) plan() *commit {
 	c := &commit{settle: r.ended, beat: beat, claim: claim, alone: r.wantAlone, takeBack: r.mustTakeBack}
 	r.ended = nil
 	for _, a := range c.settle {
-		r.held[a] = false
+		a.settling = true
 	}
-	for a, open := range r.held {
-		if open && !a.lost {
+	for a := range r.held {
+		if !a.settling && !a.lost {
 			c.leases = append(c.leases, a)
 		}
-		r.held[a] = true
 	}
 	return c
 }
@@ -158,6 +157,7 @@ func (r *runner) commit(c *commit) {
 
 func (r *runner) failed(c *commit, err error) {
 	for _, a := range c.settle {
+		a.settling = false
 		r.helpers.Go(func() { r.retry(a) })
 	}
 	if errors.Is(err, events.ErrOutcomeUnknown) {

@@ -1,0 +1,113 @@
+package worker_test
+
+import (
+	"context"
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/eventjournal/eventjournal/events"
+	"github.com/eventjournal/eventjournal/worker"
+)
+
+var everyMinute = []worker.Periodic{{Every: time.Minute, Event: events.Envelope{Type: "tick"}}}
+
+// ticks returns when each event that was handled was meant for.
+func (r *rig) ticks() (at []time.Duration) {
+	for _, o := range r.outcomes.all() {
+		at = append(at, o.Record.Envelope.OccurredAt.Sub(r.began))
+	}
+	return at
+}
+
+func TestEachTickIsAppendedOnceEvenAfterItIsPurged(t *testing.T) {
+	inBubble(t, func(t *testing.T, r *rig) {
+		opts := worker.Options{Periodic: everyMinute, Retention: time.Second, Channel: "c", IDPrefix: "x:"}
+		pass(10 * time.Second)
+		a, b := r.worker(opts, succeed), r.worker(opts, succeed)
+		r.start(a)
+		r.start(b)
+		pass(2*time.Minute + 20*time.Second)
+		assert.Empty(t, r.records(nil))
+		r.start(r.worker(opts, succeed))
+		r.skew.Store(int64(-time.Minute)) // the clock passes the second tick again
+		pass(time.Minute)
+		assert.Equal(t, []time.Duration{time.Minute, 2 * time.Minute}, r.ticks())
+		assert.EqualValues(t, 2, a.Stats().Ticks+b.Stats().Ticks)
+	})
+}
+
+func TestOnlyTheLatestMissedTickIsAppended(t *testing.T) {
+	for _, p := range []worker.Periodic{everyMinute[0], {Cron: "* * * * *", Event: events.Envelope{Type: "tick"}}} {
+		inBubble(t, func(t *testing.T, r *rig) {
+			opts := worker.Options{Periodic: []worker.Periodic{p}}
+			r.drain(opts, succeed)
+			assert.Empty(t, r.ticks())
+			const outage = 10 * 365 * 24 * time.Hour
+			pass(outage + 30*time.Second)
+			r.drain(opts, succeed)
+			r.drain(opts, succeed)
+			assert.Equal(t, []time.Duration{outage}, r.ticks())
+		})
+	}
+}
+
+func TestTicksFollowTheJournalsClockAndWriteNothingBetween(t *testing.T) {
+	inBubble(t, func(t *testing.T, r *rig) {
+		tokyo := time.FixedZone("Tokyo", 9*3600)
+		r.start(r.worker(worker.Options{Periodic: []worker.Periodic{{Cron: "0 12 * * *", Location: tokyo, Event: events.Envelope{Type: "lunch"}}}}, nil))
+		pass(time.Minute)
+		assert.EqualValues(t, 1, r.store.updates.Load())
+		r.skew.Store(int64(3 * time.Hour))
+		pass(time.Second)
+		assert.Equal(t, []string{"periodic::lunch:20000101T030000.000Z"}, idsOf(r.records(nil)))
+	})
+}
+
+func TestATickSurvivesAFailedCommit(t *testing.T) {
+	for _, tc := range commitFaults {
+		inBubble(t, func(t *testing.T, r *rig) {
+			r.start(r.worker(worker.Options{Periodic: everyMinute}, nil))
+			r.store.intercept(tc.fault)
+			pass(61 * time.Second)
+			r.store.heal()
+			pass(10 * time.Second)
+			assert.Len(t, r.records(nil), 1, tc.name)
+			assert.NotEmpty(t, r.errs.all(), tc.name)
+		})
+	}
+}
+
+func TestRetentionPurgesOnlyWhatItIsAskedTo(t *testing.T) {
+	inBubble(t, func(t *testing.T, r *rig) {
+		for i := range 600 {
+			r.add(fmt.Sprint("x:", i))
+		}
+		r.add("x:dead", "y:prefix")
+		r.put(events.Envelope{ID: "x:channel", Type: "job"}, &events.AppendOptions{Channel: "c"})
+		require.NoError(t, r.Cancel(t.Context(), "x:channel"))
+		r.drain(worker.Options{}, func(_ context.Context, job *worker.Job) error {
+			if job.Envelope.ID == "x:dead" {
+				return worker.Permanent(errBoom)
+			}
+			return nil
+		})
+		pass(2 * time.Hour)
+		r.add("x:recent")
+		r.drain(worker.Options{}, succeed)
+		assert.Len(t, r.records(nil), 604, "nothing is purged by default")
+
+		r.store.updates.Store(0)
+		w := r.drain(worker.Options{IDPrefix: "x:", Retention: time.Hour}, nil)
+		assert.EqualValues(t, 600, w.Stats().Purged)
+		assert.EqualValues(t, 3, r.store.updates.Load(), "in batches")
+		assert.Equal(t, []string{"x:dead", "y:prefix", "x:channel", "x:recent"}, idsOf(r.records(nil)))
+
+		r.start(r.worker(worker.Options{IDPrefix: "x:", Retention: time.Hour, PurgeDead: true}, nil))
+		pass(time.Hour + time.Minute)
+		assert.Equal(t, []string{"y:prefix", "x:channel"}, idsOf(r.records(nil)))
+	})
+}
