@@ -1,30 +1,121 @@
 // Package pgjournal keeps a journal in PostgreSQL, for processes on many hosts.
+// It is the same [events.Journal] as the file journals give, so workers, the inbox
+// and outbox and the engine run on it unchanged, and [events.Copy] moves a journal
+// there and back.
+//
+// [Open] takes a URL, and [OpenPool] the app's own pool. [AppendTx] appends inside
+// the app's transaction, so that an event commits with the app's rows. Several
+// journals can share a database: their tables are in the schema "eventjournal",
+// which opening creates and migrates.
+//
+// The database's clock decides leases. Claims lock only what they take, and
+// concurrent appends and acks share one commit. A transaction that meets another
+// runs again, as does one that loses its connection before the commit. Losing it
+// during the commit is [events.ErrOutcomeUnknown].
 package pgjournal
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
+	"strings"
 	"time"
+	"unicode/utf8"
+
+	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/eventjournal/eventjournal/events"
 )
 
-// Options configures [Open]. The zero value is the safe default.
+// Options configures [Open] and [OpenPool]. The zero value is the safe default.
 type Options struct {
-	// Name tells apart the journals of one database.
+	// Name tells apart the journals of one database. The default is the URL's
+	// parameter "journal", or else "default".
 	Name string
-	// Now replaces the database's clock, for tests.
+	// Now is the clock that decides leases and due times, for tests. The default is
+	// the database's.
 	Now func() time.Time
-	// Logger is told of migrations and lost connections. The default discards.
+	// Logger is told of migrations, lost connections and server settings that can
+	// lose writes. The default discards.
 	Logger *slog.Logger
 	// Limits bounds what is written.
 	Limits events.Limits
-	// ReadOnly opens a journal that must exist, and creates and changes nothing.
+	// ReadOnly opens a journal that must exist, and creates, migrates and changes
+	// nothing. A missing journal is an error that matches [io/fs.ErrNotExist].
 	ReadOnly bool
 }
 
-// Open opens the journal in the database at url.
-func Open(context.Context, string, *Options) (*events.Journal, error) {
-	return nil, errors.ErrUnsupported
+// Open opens a journal in the database at url, and creates it and its tables if
+// need be. Any number of processes may do so at once. A schema from a newer
+// release is an error that matches [errors.ErrUnsupported].
+//
+// The URL is postgres://user:password@host/database, with any parameters of
+// [pgxpool.ParseConfig], and "journal" for the journal's name. No error or log
+// line has its password.
+func Open(ctx context.Context, url string, opts *Options) (*events.Journal, error) {
+	config, name, err := parseURL(url)
+	if err != nil {
+		return nil, err
+	}
+	o, err := opts.withDefaults(ctx, name)
+	if err != nil {
+		return nil, err
+	}
+	pool, err := pgxpool.NewWithConfig(context.WithoutCancel(ctx), config)
+	if err != nil {
+		return nil, fmt.Errorf("journal %q: %w", o.Name, err)
+	}
+	s := newStore(pool, o)
+	s.ownsPool = true
+	return s.open(ctx, o.Limits)
+}
+
+// OpenPool is [Open] on the app's own pool, which closing the journal leaves open.
+// Once something waits on the journal, one connection is taken out of the pool to
+// listen for changes, and no longer counts toward the pool's size.
+func OpenPool(ctx context.Context, pool *pgxpool.Pool, opts *Options) (*events.Journal, error) {
+	if pool == nil {
+		return nil, invalid("the pool is nil")
+	}
+	o, err := opts.withDefaults(ctx, "")
+	if err != nil {
+		return nil, err
+	}
+	return newStore(pool, o).open(ctx, o.Limits)
+}
+
+const maxNameBytes = 255
+
+func (opts *Options) withDefaults(ctx context.Context, nameInURL string) (o Options, err error) {
+	if opts != nil {
+		o = *opts
+	}
+	if ctx == nil {
+		return o, invalid("the context is nil")
+	}
+	if o.Name != "" && nameInURL != "" && o.Name != nameInURL {
+		return o, invalid("Options.Name is %q, but the URL names the journal %q; give one of them", o.Name, nameInURL)
+	}
+	o.Name = cmp.Or(o.Name, nameInURL, "default")
+	if len(o.Name) > maxNameBytes || !utf8.ValidString(o.Name) || strings.ContainsRune(o.Name, 0) {
+		return o, invalid("the journal's name (Options.Name) must be UTF-8 without NUL, of at most %d bytes", maxNameBytes)
+	}
+	if o.Logger == nil {
+		o.Logger = slog.New(slog.DiscardHandler)
+	}
+	return o, nil
+}
+
+// open returns a journal over s, or closes s.
+func (s *store) open(ctx context.Context, limits events.Limits) (*events.Journal, error) {
+	j, err := events.New(s, &events.Options{Limits: limits})
+	if err == nil {
+		err = s.explain(ctx, s.prepare(ctx))
+	}
+	if err != nil {
+		return nil, errors.Join(err, s.Close())
+	}
+	return j, nil
 }

@@ -1,0 +1,176 @@
+package pgjournal
+
+import (
+	"cmp"
+	"crypto/rand"
+	"slices"
+
+	"github.com/eventjournal/eventjournal/events/driver"
+)
+
+// change is the write of one record.
+type change struct {
+	*driver.Record
+	rev revision // what it replaces; 0 if that is locked, or for an insert
+	now float64
+	// first says that the record takes a key that was found free. Two such inserts
+	// of one key collide in the index.
+	first bool
+
+	// These are for a shared commit.
+	insert  bool
+	written revision // 0 if another transaction came first
+}
+
+// The values of the column place.
+const (
+	ready    = 0 // claims look at it
+	behind   = 1 // only unordered claims do, until its line is handed on to it
+	asleep   = 2 // none does, until it is due
+	finished = 3
+)
+
+// The values of the column standing.
+const (
+	waiting    = 0
+	processing = 1
+	scheduled  = 2
+	outOfLine  = -1 // NULL
+)
+
+func (c *change) place() int16 {
+	switch {
+	case c.Finished():
+		return finished
+	case c.DueAt() > c.now:
+		return asleep
+	}
+	return ready
+}
+
+func (c *change) standing() int16 {
+	switch {
+	case c.Finished():
+		return outOfLine
+	case c.State == driver.Processing:
+		return processing
+	case c.Dormant(c.now):
+		return scheduled
+	}
+	return waiting
+}
+
+// sameEvent reports whether a and b differ in their progress alone.
+func sameEvent(a, b *driver.Record) bool {
+	return a.Seq == b.Seq && a.Envelope == b.Envelope && a.Extra == b.Extra && a.Key == b.Key && a.Type == b.Type &&
+		a.Partition == b.Partition && a.OccurredAt == b.OccurredAt && a.Channel == b.Channel && a.HasChannel == b.HasChannel
+}
+
+func (t *tx) changeOf(e *entry, r *driver.Record) *change {
+	c := &change{Record: r, now: t.time, first: t.keys[r.Key] == e}
+	if !e.locked {
+		c.rev = e.rev
+	}
+	return c
+}
+
+// flush has the next round trip write the changed records. They are sorted, so that
+// two transactions lock them in one order.
+func (t *tx) flush() {
+	var deletes, updates, inserts []*change
+	slices.SortFunc(t.dirty, func(a, b *entry) int { return cmp.Compare(a.id, b.id) })
+	for _, e := range t.dirty {
+		if e.stored != nil && e.current != nil && sameEvent(e.stored, e.current) {
+			updates = append(updates, t.changeOf(e, e.current))
+		} else {
+			if e.stored != nil {
+				deletes = append(deletes, t.changeOf(e, e.stored))
+			}
+			if e.current != nil {
+				inserts = append(inserts, t.changeOf(e, e.current))
+			}
+		}
+		e.locked = e.locked || e.stored != nil || e.current != nil
+		e.stored, e.dirty = e.current, false
+	}
+	t.dirty, t.dirtyBytes, t.rekeyed = t.dirty[:0], 0, false
+	t.write(t.id.deleteRecords, deletes)
+	t.write(t.id.updateRecords, updates)
+	t.write(t.id.insertRecords, inserts)
+}
+
+func (t *tx) write(how func([]*change) statement, changes []*change) {
+	if len(changes) > 0 {
+		t.pending = append(t.pending, expect(len(changes), how(changes)))
+	}
+}
+
+// unguarded returns the answers that no lock or write keeps true.
+func (t *tx) unguarded() (read []*entry, freeIDs, freeKeys []string) {
+	for _, e := range t.records {
+		switch {
+		case e.locked:
+		case e.stored != nil:
+			read = append(read, e)
+		default:
+			freeIDs = append(freeIDs, e.id)
+		}
+	}
+	for key, taker := range t.keys {
+		if taker == nil || !taker.locked {
+			freeKeys = append(freeKeys, key)
+		}
+	}
+	slices.SortFunc(read, func(a, b *entry) int { return cmp.Compare(a.id, b.id) })
+	slices.Sort(freeIDs)
+	slices.Sort(freeKeys)
+	return read, freeIDs, freeKeys
+}
+
+// checkRecords has the next round trip fail if an answer is no longer true.
+func (t *tx) checkRecords() {
+	read, freeIDs, freeKeys := t.unguarded()
+	t.checkRead(read, "OFFSET 0")
+	t.checkFree("id_key", freeIDs)
+	t.checkFree("dedupe_key", freeKeys)
+}
+
+// guardRecords also keeps them true until the commit. A row that is not there cannot
+// be locked, so a stand-in is inserted and deleted, which makes others' inserts wait.
+func (t *tx) guardRecords() {
+	read, freeIDs, freeKeys := t.unguarded()
+	t.checkRead(read, "FOR SHARE")
+	t.checkFree("dedupe_key", freeKeys)
+	var standIns []*change
+	standIn := func(id, key string) {
+		standIns = append(standIns, &change{Record: &driver.Record{ID: id, Key: key, State: driver.Done}, first: true})
+	}
+	for _, id := range freeIDs {
+		standIn(id, rand.Text())
+	}
+	for _, key := range freeKeys {
+		standIn(rand.Text(), key)
+	}
+	t.write(t.id.insertRecords, standIns)
+	t.write(t.id.deleteRecords, standIns)
+}
+
+func (t *tx) checkRead(read []*entry, locking string) {
+	if len(read) == 0 {
+		return
+	}
+	t.pending = append(t.pending, expect(len(read), command(`
+		SELECT FROM unnest($1::bytea[], $2::xid[]) u (id_key, rev),
+		LATERAL (SELECT FROM eventjournal.records WHERE id_key = u.id_key AND xmin = u.rev `+locking+`) r`,
+		column(read, func(e *entry) []byte { return t.id.key(e.id) }),
+		column(read, func(e *entry) revision { return e.rev }))))
+}
+
+func (t *tx) checkFree(keyColumn string, free []string) {
+	if len(free) == 0 {
+		return
+	}
+	t.pending = append(t.pending, expect(0, command(`
+		SELECT FROM unnest($1::bytea[]) u (key), LATERAL (SELECT FROM eventjournal.records WHERE `+keyColumn+` = u.key LIMIT 1) r`,
+		column(free, t.id.key))))
+}

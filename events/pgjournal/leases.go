@@ -1,0 +1,117 @@
+package pgjournal
+
+import (
+	"container/list"
+	"sync"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/eventjournal/eventjournal/events/driver"
+)
+
+// leaseCache has the records that this handle has leased and not settled, oldest
+// first. A worker settles many in one transaction, and looks each one up. With this,
+// one round trip confirms them all. Nothing is taken from it unconfirmed.
+type leaseCache struct {
+	mu    sync.Mutex
+	order list.List // of found
+	byID  map[string]*list.Element
+	bytes int
+}
+
+const (
+	maxCachedLeases = 4096
+	maxCachedBytes  = 16 << 20
+	firstGuess      = 32 // leases confirmed at once; each further round trip doubles it
+)
+
+// note follows the changes that were committed at a revision.
+func (c *leaseCache) note(records map[string]*entry, rev revision) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for id, e := range records {
+		if !e.changed {
+			continue
+		}
+		c.remove(id)
+		if e.current == nil || e.current.State != driver.Processing {
+			continue
+		}
+		if c.byID == nil {
+			c.byID = map[string]*list.Element{}
+		}
+		c.byID[id] = c.order.PushBack(found{e.current, rev})
+		c.bytes += len(e.current.Envelope)
+		for len(c.byID) > maxCachedLeases || c.bytes > maxCachedBytes {
+			c.remove(c.order.Front().Value.(found).ID)
+		}
+	}
+}
+
+func (c *leaseCache) remove(id string) {
+	if element := c.byID[id]; element != nil {
+		c.bytes -= len(c.order.Remove(element).(found).Envelope)
+		delete(c.byID, id)
+	}
+}
+
+// around returns id's lease and about n that were taken near it in time, or nothing.
+func (c *leaseCache) around(id string, n int) (near []found) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	later := c.byID[id]
+	if later == nil {
+		return nil
+	}
+	for earlier := later.Prev(); len(near) < n && (earlier != nil || later != nil); {
+		if later != nil {
+			near, later = append(near, later.Value.(found)), later.Next()
+		}
+		if earlier != nil {
+			near, earlier = append(near, earlier.Value.(found)), earlier.Prev()
+		}
+	}
+	return near
+}
+
+func (t *tx) holdsLeases() bool {
+	for _, e := range t.records {
+		if e.changed && e.current != nil && e.current.State == driver.Processing {
+			return true
+		}
+	}
+	return false
+}
+
+// ownLease returns id's record if it is as this handle left it, from a
+// transaction's second lookup on.
+func (t *tx) ownLease(id string) (found, error) {
+	if f, asked := t.confirmed[id]; asked || !t.writable || t.careful() || len(t.records) == 0 {
+		return f, nil
+	}
+	near := t.leases.around(id, firstGuess<<min(t.guesses, 7))
+	if len(near) < 2 {
+		return found{}, nil
+	}
+	t.guesses++
+	if t.confirmed == nil {
+		t.confirmed = map[string]found{}
+	}
+	for _, f := range near {
+		t.confirmed[f.ID] = found{}
+	}
+	st := command(`SELECT u.n FROM unnest($1::bytea[], $2::xid[]) WITH ORDINALITY u (id_key, rev, n),
+		LATERAL (SELECT FROM eventjournal.records WHERE id_key = u.id_key AND xmin = u.rev OFFSET 0) r`,
+		column(near, func(f found) []byte { return t.id.key(f.ID) }),
+		column(near, func(f found) revision { return f.rev }))
+	st.each = func(rows pgx.Rows) error {
+		var n int64
+		err := rows.Scan(&n)
+		if err == nil {
+			t.confirmed[near[n-1].ID] = near[n-1]
+		}
+		return err
+	}
+	err := t.send(st)
+	return t.confirmed[id], err
+}

@@ -1,0 +1,147 @@
+package pgjournal
+
+import (
+	"math"
+	"strings"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/eventjournal/eventjournal/events/driver"
+	"github.com/eventjournal/eventjournal/internal/codec"
+)
+
+// recordPage is the most records that a listing fetches at a time.
+const recordPage = 500
+
+// Records implements [driver.Tx].
+func (t *tx) Records(q driver.ListQuery) ([]*driver.Record, bool, error) {
+	// This is how Copy asks whether its destination is empty. Copies queue here, so
+	// that only one of them finds it so.
+	asksIfEmpty := t.writable && q == driver.ListQuery{Order: driver.AppendOrder, Limit: 1}
+	if asksIfEmpty {
+		t.pending = append(t.pending, command("SELECT pg_advisory_xact_lock($1::bigint)", t.id.lock("copy")))
+	}
+	t.flush()
+	limit := recordPage
+	if q.Limit > 0 {
+		limit = min(limit, q.Limit)
+	}
+	var (
+		list []found
+		p    params
+	)
+	sql := t.id.listSQL(&p, &q) + " LIMIT " + p.int(int64(limit))
+	if err := t.send(collect(&list, sql, p...)); err != nil {
+		return nil, false, err
+	}
+	t.empty = t.empty || asksIfEmpty && len(list) == 0
+	return column(list, func(f found) *driver.Record { return f.Record }), len(list) == limit, nil
+}
+
+func (j journalID) listSQL(p *params, q *driver.ListQuery) string {
+	from := "SELECT " + recordColumns + " FROM eventjournal.records WHERE journal = " + p.int(int64(j)) + j.listFilters(p, q)
+	if q.Order == driver.AppendOrder {
+		if q.State != "" {
+			from += " AND state = " + p.add(string(q.State), "text")
+		}
+		if q.After != nil {
+			from += " AND seq > " + p.int(q.After.Seq)
+		}
+		return from + " ORDER BY seq"
+	}
+	order, beyond := " ORDER BY occurred_at, seq", ">"
+	if q.Order == driver.NewestFirst {
+		order, beyond = " ORDER BY occurred_at DESC, seq DESC", "<"
+	}
+	if q.After != nil {
+		from += " AND (occurred_at, seq) " + beyond + " (" + p.float(q.After.OccurredAt) + ", " + p.int(q.After.Seq) + ")"
+	}
+	states := codec.States[:]
+	if q.State != "" {
+		states = []driver.State{q.State}
+	}
+	return "SELECT * FROM (" + strings.Join(column(states, func(state driver.State) string {
+		return "(" + from + " AND state = " + p.add(string(state), "text") + order + ")"
+	}), " UNION ALL ") + ") merged" + order
+}
+
+// listFilters returns q's conditions but for the state, each after an AND.
+func (j journalID) listFilters(p *params, q *driver.ListQuery) (sql string) {
+	if q.Channel != "" || q.NoChannel {
+		sql += " AND lane = " + p.bytes(j.lane(channelNamed(q.Channel)))
+	}
+	for _, exact := range [...]struct{ column, value string }{{"type", q.Type}, {"partition_key", q.Partition}, {"owner", q.Owner}} {
+		if exact.value != "" {
+			sql += " AND " + exact.column + " = " + p.bytes([]byte(exact.value))
+		}
+	}
+	if q.IDPrefix != "" {
+		sql += " AND " + hasPrefix(p.bytes([]byte(q.IDPrefix)))
+	}
+	if q.ErrorContains != "" {
+		sql += " AND position(" + p.bytes([]byte(q.ErrorContains)) + " IN last_error) > 0"
+	}
+	if q.Since != nil {
+		sql += " AND occurred_at >= " + p.float(*q.Since)
+	}
+	if q.Until != nil {
+		sql += " AND occurred_at < " + p.float(*q.Until)
+	}
+	return sql
+}
+
+// Purgeable implements [driver.Tx].
+func (t *tx) Purgeable(q driver.PurgeQuery) ([]*driver.Record, error) {
+	t.flush()
+	states, limit, locking := []string{string(driver.Done)}, int64(q.Limit), "OFFSET 0"
+	if q.IncludeDead {
+		states = append(states, string(driver.Dead))
+	}
+	if limit == 0 {
+		limit = unbounded
+	}
+	if t.writable {
+		locking = "FOR UPDATE"
+	}
+	var list []found
+	if err := t.send(collect(&list, `
+		SELECT r.* FROM unnest($1::text[]) s (wanted), LATERAL (
+			SELECT `+recordColumns+` FROM eventjournal.records
+			WHERE lane = $2::bytea AND place = 3 AND state = s.wanted AND completed_at < $3::float8 AND `+hasPrefix("$4::bytea")+`
+			ORDER BY completed_at `+locking+`) r
+		LIMIT $5::bigint`,
+		states, t.id.lane(channelNamed(q.Channel)), q.Before, []byte(q.IDPrefix), limit)); err != nil {
+		return nil, err
+	}
+	return t.answerAll(list, t.writable)
+}
+
+// Counts implements [driver.Tx]. Finished records are counted in an index alone.
+func (t *tx) Counts() (counts []driver.Count, err error) {
+	t.flush()
+	var p params
+	journal := p.int(int64(t.id))
+	sql := `SELECT (SELECT channel FROM eventjournal.records WHERE journal = ` + journal + ` AND seq >= c.seq ORDER BY seq LIMIT 1), state, records, oldest
+		FROM (
+			SELECT min(seq) AS seq, state, count(*) AS records,
+				min(occurred_at) FILTER (WHERE token > 0 OR state = 'processing' OR next_attempt_at <= ` + t.nowIn(&p) + `) AS oldest
+			FROM eventjournal.records WHERE journal = ` + journal + ` AND state IN ('pending', 'processing', 'failed') GROUP BY lane, state
+			UNION ALL
+			SELECT min(seq), state, count(*), min(occurred_at)
+			FROM eventjournal.records WHERE journal = ` + journal + ` AND state IN ('done', 'dead') GROUP BY lane, state
+		) c`
+	err = t.send(statement{sql, p, func(rows pgx.Rows) error {
+		var (
+			c       = driver.Count{Oldest: math.Inf(1)}
+			channel text
+			oldest  *float64
+		)
+		err := rows.Scan(&channel, (*string)(&c.State), &c.Records, &oldest)
+		if c.Channel, c.HasChannel = channel.value, channel.present; oldest != nil {
+			c.Oldest = *oldest
+		}
+		counts = append(counts, c)
+		return err
+	}})
+	return counts, err
+}

@@ -1,0 +1,260 @@
+package pgjournal
+
+import (
+	"github.com/jackc/pgx/v5"
+
+	"github.com/eventjournal/eventjournal/events/driver"
+)
+
+// recordSet is what a transaction knows of the records.
+type recordSet struct {
+	records map[string]*entry // each id that it has answered for
+	// keys has the idempotency keys that were found free, each with the record that
+	// has taken it since, or nil.
+	keys map[string]*entry
+
+	dirty      []*entry // with changes not yet sent
+	dirtyBytes int
+	rekeyed    bool // some of those change a key that is not in keys
+	empty      bool // the journal was found to have no records
+
+	confirmed map[string]found // leases that are still as this handle left them
+	guesses   int              // how many times it has asked for those
+}
+
+// entry is one id within a transaction.
+type entry struct {
+	id      string
+	stored  *driver.Record // as the database has it, or nil
+	current *driver.Record // as the transaction has it, or nil
+	rev     revision       // stored's, while it is not locked
+	locked  bool           // no other transaction can change stored
+	dirty   bool
+	changed bool // at any time in the transaction
+}
+
+// answer notes that the transaction relies on what it read for an id, and returns
+// the record as the transaction has it.
+func (t *tx) answer(id string, f found, locked bool) (*driver.Record, error) {
+	e := t.records[id]
+	switch {
+	case e == nil:
+		e = &entry{id: id, stored: f.Record, current: f.Record, rev: f.rev}
+		if t.records == nil {
+			t.records = map[string]*entry{}
+		}
+		t.records[id] = e
+	case !e.locked && e.rev != f.rev:
+		return nil, t.fail(errOvertaken)
+	}
+	e.locked = e.locked || locked && f.Record != nil
+	return e.current, nil
+}
+
+func (t *tx) answerAll(list []found, locked bool) ([]*driver.Record, error) {
+	records := make([]*driver.Record, len(list))
+	for i, f := range list {
+		var err error
+		if records[i], err = t.answer(f.ID, f, locked); err != nil {
+			return nil, err
+		}
+	}
+	return records, nil
+}
+
+// Record implements [driver.Tx].
+func (t *tx) Record(id string) (*driver.Record, error) {
+	if e := t.records[id]; e != nil {
+		return e.current, t.err
+	}
+	f, err := t.ownLease(id)
+	if err != nil {
+		return nil, err
+	}
+	if f.Record == nil {
+		if f, err = t.fetch(&lookup{id: t.id.key(id)}); err != nil {
+			return nil, err
+		}
+	}
+	return t.answer(id, f, t.careful())
+}
+
+// Find implements [driver.Tx].
+func (t *tx) Find(id, key string) (*driver.Record, error) {
+	known := t.records[id]
+	if id != "" && known != nil && known.current != nil {
+		return known.current, t.err
+	}
+	askID := id != "" && known == nil
+	if taker, wasFree := t.keys[key]; wasFree {
+		if askID {
+			if r, err := t.Record(id); r != nil || err != nil {
+				return r, err
+			}
+		}
+		if taker == nil {
+			return nil, t.err
+		}
+		return taker.current, t.err
+	}
+
+	l := &lookup{key: t.id.key(key)}
+	if askID {
+		l.id = t.id.key(id)
+	}
+	if t.rekeyed {
+		t.flush()
+	}
+	f, err := t.fetch(l)
+	if err != nil {
+		return nil, err
+	}
+	if f.Record != nil {
+		return t.answer(f.ID, f, t.careful())
+	}
+	t.setKey(key, nil)
+	if askID {
+		return t.answer(id, f, false)
+	}
+	return nil, nil
+}
+
+func (t *tx) setKey(key string, taker *entry) {
+	if t.keys == nil {
+		t.keys = map[string]*entry{}
+	}
+	t.keys[key] = taker
+}
+
+// lookup asks for the record with an id_key, or else one with a dedupe_key. Either
+// may be nil.
+type lookup struct {
+	id, key []byte
+	found   found
+	// A shared lookup also brings the time and, with a key, a place in the append order.
+	now float64
+	seq int64
+}
+
+// fetch makes a lookup. A transaction's first is shared with those of other calls.
+func (t *tx) fetch(l *lookup) (found, error) {
+	if t.writable && t.app == nil && t.conn == nil && t.err == nil && !t.careful() && len(t.records)+len(t.keys) == 0 {
+		if err := t.lookups.do(t.ctx, l); err != nil {
+			return found{}, t.fail(err)
+		}
+		if t.now == nil {
+			t.time, t.hasTime = l.now, true
+		}
+		if l.seq != 0 {
+			t.seqs = append(t.seqs, l.seq)
+		}
+		return l.found, nil
+	}
+	if l.key != nil {
+		t.reserveAhead()
+	}
+	err := t.send(selectLookups([]*lookup{l}, t.careful()))
+	return l.found, err
+}
+
+func lookupSQL(locking string) string {
+	return `SELECT r.*, l.n FROM unnest($1::bytea[], $2::bytea[]) WITH ORDINALITY l (id_key, dedupe_key, n), LATERAL (
+		SELECT * FROM (SELECT ` + recordColumns + ` FROM eventjournal.records WHERE id_key = l.id_key ` + locking + `) by_id
+		UNION ALL
+		SELECT * FROM (SELECT ` + recordColumns + ` FROM eventjournal.records WHERE dedupe_key = l.dedupe_key
+			ORDER BY dedupe_rank LIMIT 1 ` + locking + `) by_key
+		LIMIT 1) r`
+}
+
+var plainLookupSQL, lockingLookupSQL = lookupSQL(""), lookupSQL("FOR UPDATE")
+
+func selectLookups(lookups []*lookup, lock bool) statement {
+	st := command(plainLookupSQL,
+		column(lookups, func(l *lookup) []byte { return l.id }),
+		column(lookups, func(l *lookup) []byte { return l.key }))
+	if lock {
+		st.sql = lockingLookupSQL
+	}
+	st.each = func(rows pgx.Rows) error {
+		var n int64
+		f, err := scanRecord(rows, &n)
+		if err == nil {
+			lookups[n-1].found = f
+		}
+		return err
+	}
+	return st
+}
+
+// Put implements [driver.Tx].
+func (t *tx) Put(r *driver.Record) (err error) {
+	if _, err := t.Now(); err != nil { // flush needs it
+		return err
+	}
+	var old *driver.Record
+	if t.empty && t.records[r.ID] == nil {
+		_, err = t.answer(r.ID, found{}, false)
+	} else {
+		old, err = t.Record(r.ID)
+	}
+	if err != nil {
+		return err
+	}
+	e := t.records[r.ID]
+	if old != nil {
+		r.Seq = old.Seq
+	} else if r.Seq, err = t.nextSeq(); err != nil {
+		return err
+	}
+	if old == nil || old.Key != r.Key {
+		t.freeKey(e)
+		if taker, wasFree := t.keys[r.Key]; taker == nil && (wasFree || t.empty) {
+			t.setKey(r.Key, e)
+		} else {
+			t.rekeyed = true
+		}
+	}
+	return t.set(e, r)
+}
+
+// Delete implements [driver.Tx].
+func (t *tx) Delete(id string) error {
+	if old, err := t.Record(id); err != nil || old == nil {
+		return err
+	}
+	t.freeKey(t.records[id])
+	return t.set(t.records[id], nil)
+}
+
+// freeKey leaves it to the database to say who has the key that e is giving up.
+func (t *tx) freeKey(e *entry) {
+	if e.current == nil {
+		return
+	}
+	if t.keys[e.current.Key] == e {
+		t.flush() // the insert is what keeps the key from others until the commit
+		delete(t.keys, e.current.Key)
+	}
+	t.rekeyed = true
+}
+
+// One statement changes at most about this much.
+const (
+	chunkRows  = 2000
+	chunkBytes = 8 << 20
+)
+
+func (t *tx) set(e *entry, r *driver.Record) error {
+	e.current, e.changed, t.wrote = r, true, true
+	if !e.dirty {
+		e.dirty, t.dirty = true, append(t.dirty, e)
+	}
+	if r != nil && e.stored == nil {
+		t.dirtyBytes += len(r.Envelope)
+	}
+	if t.app != nil || len(t.dirty) < chunkRows && t.dirtyBytes < chunkBytes {
+		return nil
+	}
+	t.flush()
+	return t.send()
+}

@@ -1,0 +1,151 @@
+package pgjournal
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/eventjournal/eventjournal/events/driver"
+)
+
+// sidecar is one name within a transaction. Its changes stay here until the commit,
+// and are laid over what the database answers.
+type sidecar struct {
+	name         string
+	rev          revision // of its row in the table sidecars; 0 if it has none
+	storedTables []string
+
+	exists, plain bool
+	json          string // of a plain value, once it has been asked for
+	extra         string
+	tables        []string
+
+	dirty    bool // its row in the table sidecars has changed
+	replaced bool // its stored rows are void
+	whole    bool // it was read whole
+	rows     map[string]map[string]*rowEntry
+	ranges   []rowRange
+}
+
+// sidecar returns what the transaction knows of a name. If that is nothing yet, the
+// next round trip fills it in, and loading is true.
+func (t *tx) sidecar(name string) (s *sidecar, loading bool) {
+	if s = t.sidecars[name]; s != nil {
+		return s, false
+	}
+	if t.sidecars == nil {
+		t.sidecars = map[string]*sidecar{}
+	}
+	s = &sidecar{name: name, rows: map[string]map[string]*rowEntry{}}
+	t.sidecars[name] = s
+	st := command("SELECT xmin, json IS NOT NULL, tables, extra FROM eventjournal.sidecars WHERE name_key = $1::bytea", t.id.key(name))
+	st.each = func(rows pgx.Rows) error {
+		var (
+			tables [][]byte
+			extra  text
+		)
+		err := rows.Scan(&s.rev, &s.plain, &tables, &extra)
+		s.storedTables = column(tables, func(name []byte) string { return string(name) })
+		s.exists, s.tables, s.extra = true, slices.Clone(s.storedTables), extra.value
+		return err
+	}
+	t.pending = append(t.pending, st)
+	return s, true
+}
+
+func (t *tx) loadedSidecar(name string) (*sidecar, error) {
+	s, loading := t.sidecar(name)
+	if loading {
+		return s, t.send()
+	}
+	return s, t.err
+}
+
+// Sidecars implements [driver.Tx].
+func (t *tx) Sidecars() ([]string, error) {
+	names := map[string]bool{}
+	st := command("SELECT name FROM eventjournal.sidecars WHERE journal = $1::bigint", int64(t.id))
+	st.each = func(rows pgx.Rows) error {
+		var name text
+		err := rows.Scan(&name)
+		names[name.value] = true
+		return err
+	}
+	if err := t.send(st); err != nil {
+		return nil, err
+	}
+	for name, s := range t.sidecars {
+		if names[name] = true; !s.exists {
+			delete(names, name)
+		}
+	}
+	return slices.Collect(maps.Keys(names)), nil
+}
+
+// Sidecar implements [driver.Tx].
+func (t *tx) Sidecar(name string) (*driver.Sidecar, error) {
+	s, err := t.loadedSidecar(name)
+	if err != nil || !s.exists {
+		return nil, err
+	}
+	if s.plain && s.json == "" {
+		var json text
+		if err := t.send(command("SELECT json FROM eventjournal.sidecars WHERE name_key = $1::bytea AND xmin = $2::xid", t.id.key(name), s.rev).into(&json)); err != nil {
+			return nil, err
+		}
+		if !json.present {
+			return nil, t.fail(errOvertaken)
+		}
+		s.json = json.value
+	}
+	whole := &driver.Sidecar{JSON: s.json, Extra: s.extra}
+	s.whole = s.whole || !s.plain
+	for _, table := range s.tables {
+		rows, _, err := t.readRows(s, table, &driver.RowQuery{}, unbounded, true)
+		if err != nil {
+			return nil, err
+		}
+		whole.Tables = append(whole.Tables, driver.Table{Name: table, Rows: rows})
+	}
+	return whole, nil
+}
+
+// PutSidecar implements [driver.Tx].
+func (t *tx) PutSidecar(name string, value *driver.Sidecar) error {
+	s, err := t.loadedSidecar(name)
+	if err != nil || value == nil && !s.exists {
+		return err
+	}
+	// What was read of the old rows is still checked, so their entries stay.
+	for _, table := range s.rows {
+		for _, e := range table {
+			e.current, e.dirty = nil, false
+		}
+	}
+	s.exists, s.dirty, s.replaced, t.wrote = value != nil, true, true, true
+	if value == nil {
+		value = new(driver.Sidecar)
+	}
+	s.plain, s.json, s.extra, s.tables = value.JSON != "", value.JSON, value.Extra, nil
+	for _, table := range value.Tables {
+		s.tables = append(s.tables, table.Name)
+		for _, r := range table.Rows {
+			if r.Seq, err = t.nextSeq(); err != nil {
+				return err
+			}
+			e := s.entry(table.Name, r.ID, foundRow{})
+			e.current, e.dirty = r, true
+		}
+	}
+	return nil
+}
+
+// Tables implements [driver.Tx].
+func (t *tx) Tables(name string) ([]string, error) {
+	s, err := t.loadedSidecar(name)
+	if err == nil && s.plain {
+		err = driver.ErrNotTables
+	}
+	return slices.Clone(s.tables), err
+}

@@ -1,0 +1,137 @@
+package pgjournal
+
+import (
+	"github.com/eventjournal/eventjournal/events/driver"
+)
+
+// checkSidecars has the next round trip fail if an answer is no longer true.
+func (t *tx) checkSidecars() {
+	if len(t.sidecars) == 0 {
+		return
+	}
+	var (
+		nameKeys, rowKeys [][]byte
+		nameRevs, rowRevs []revision
+	)
+	for name, s := range t.sidecars {
+		nameKeys, nameRevs = append(nameKeys, t.id.key(name)), append(nameRevs, s.rev)
+		for table, rows := range s.rows {
+			for id, e := range rows {
+				if e.answered {
+					rowKeys = append(rowKeys, t.id.rowKey(driver.TableID{Sidecar: name, Table: table}, id))
+					rowRevs = append(rowRevs, e.stored.rev)
+				}
+			}
+		}
+		for _, r := range s.ranges {
+			t.checkRange(name, r)
+		}
+	}
+	t.pending = append(t.pending, expect(0, command(`
+		SELECT FROM unnest($1::bytea[], $2::xid[]) u (key, rev)
+		WHERE NOT u.rev = coalesce((SELECT xmin FROM eventjournal.sidecars WHERE name_key = u.key), '0')
+		UNION ALL
+		SELECT FROM unnest($3::bytea[], $4::xid[]) u (key, rev)
+		WHERE NOT u.rev = coalesce((SELECT xmin FROM eventjournal.sidecar_rows WHERE id_key = u.key), '0')`,
+		nameKeys, nameRevs, rowKeys, rowRevs)))
+}
+
+func (t *tx) checkRange(sidecar string, r rowRange) {
+	var p params
+	sql := "SELECT FROM (SELECT xmin AS rev, seq" + t.id.rowsSQL(&p, driver.TableID{Sidecar: sidecar, Table: r.table}, &r.query, r.limit) + ") listed" +
+		" HAVING coalesce(array_agg(rev), '{}') = " + p.add(column(r.rows, func(f foundRow) revision { return f.rev }), "xid[]") +
+		" AND coalesce(array_agg(seq), '{}') = " + p.add(column(r.rows, func(f foundRow) int64 { return f.Seq }), "bigint[]")
+	t.pending = append(t.pending, expect(1, command(sql, p...)))
+}
+
+// tableRow is a row on its way to the database.
+type tableRow struct {
+	*driver.Row
+	table driver.TableID
+}
+
+// writeSidecars locks, checks and writes the sidecars. It leaves that to the next
+// round trip, unless there is too much for one.
+func (t *tx) writeSidecars() error {
+	t.lockSidecars()
+	t.checkSidecars()
+	var (
+		puts    []tableRow
+		deletes [][]byte
+		size    int
+	)
+	for name, s := range t.sidecars {
+		t.writeSidecar(s)
+		for table, rows := range s.rows {
+			table := driver.TableID{Sidecar: name, Table: table}
+			for id, e := range rows {
+				switch {
+				case !e.dirty:
+				case e.current == nil:
+					deletes = append(deletes, t.id.rowKey(table, id))
+				default:
+					puts, size = append(puts, tableRow{e.current, table}), size+len(e.current.Value)
+				}
+				if len(puts) >= chunkRows || size >= chunkBytes {
+					if err := t.send(t.id.putRows(puts)); err != nil {
+						return err
+					}
+					puts, size = nil, 0
+				}
+			}
+		}
+	}
+	if len(deletes) > 0 {
+		t.pending = append(t.pending, command("DELETE FROM eventjournal.sidecar_rows WHERE id_key = ANY ($1::bytea[])", deletes))
+	}
+	if len(puts) > 0 {
+		t.pending = append(t.pending, t.id.putRows(puts))
+	}
+	return nil
+}
+
+func (t *tx) writeSidecar(s *sidecar) {
+	if s.replaced && len(s.storedTables) > 0 {
+		t.pending = append(t.pending, command("DELETE FROM eventjournal.sidecar_rows WHERE table_key = ANY ($1::bytea[])",
+			column(s.storedTables, func(table string) []byte { return t.id.tableKey(driver.TableID{Sidecar: s.name, Table: table}) })))
+	}
+	switch {
+	case !s.dirty:
+	case !s.exists:
+		t.pending = append(t.pending, command("DELETE FROM eventjournal.sidecars WHERE name_key = $1::bytea", t.id.key(s.name)))
+	default:
+		t.pending = append(t.pending, command(`
+			INSERT INTO eventjournal.sidecars (journal, name, json, tables, extra, name_key)
+			VALUES ($1::bigint, $2::bytea, $3::bytea, $4::bytea[], $5::bytea, $6::bytea)
+			ON CONFLICT (name_key) DO UPDATE SET json = excluded.json, tables = excluded.tables, extra = excluded.extra`,
+			int64(t.id), []byte(s.name), optionalBytes(s.json, s.plain), column(s.tables, bytesOf), []byte(s.extra), t.id.key(s.name)))
+	}
+}
+
+func (j journalID) putRows(rows []tableRow) statement {
+	return command(`
+		INSERT INTO eventjournal.sidecar_rows (journal, sidecar, table_name, seq, id, value, version, due, done, chat, created_at,
+			id_key, table_key, open_key, chat_key)
+		SELECT $1::bigint, sidecar, table_name, seq, id, value, version, nullif(due, 'NaN'), nullif(done, 'NaN'), chat, created_at,
+			id_key, table_key, CASE WHEN due <> 'NaN' THEN table_key END, CASE WHEN due <> 'NaN' THEN chat_key END
+		FROM unnest($2::bytea[], $3::bytea[], $4::bigint[], $5::bytea[], $6::bytea[], $7::bigint[], $8::float8[], $9::float8[],
+			$10::bytea[], $11::float8[], $12::bytea[], $13::bytea[], $14::bytea[]
+		) u (sidecar, table_name, seq, id, value, version, due, done, chat, created_at, id_key, table_key, chat_key)
+		ON CONFLICT (id_key) DO UPDATE SET seq = excluded.seq, value = excluded.value, version = excluded.version,
+			due = excluded.due, done = excluded.done, chat = excluded.chat, created_at = excluded.created_at,
+			open_key = excluded.open_key, chat_key = excluded.chat_key`,
+		int64(j),
+		column(rows, func(r tableRow) []byte { return []byte(r.table.Sidecar) }),
+		column(rows, func(r tableRow) []byte { return []byte(r.table.Table) }),
+		column(rows, func(r tableRow) int64 { return r.Seq }),
+		column(rows, func(r tableRow) []byte { return []byte(r.ID) }),
+		column(rows, func(r tableRow) []byte { return []byte(r.Value) }),
+		column(rows, func(r tableRow) int64 { return r.Version }),
+		column(rows, func(r tableRow) float64 { return optionalTime(r.Due, r.HasDue) }),
+		column(rows, func(r tableRow) float64 { return optionalTime(r.Done, r.HasDone) }),
+		column(rows, func(r tableRow) []byte { return []byte(r.Chat) }),
+		column(rows, func(r tableRow) float64 { return r.CreatedAt }),
+		column(rows, func(r tableRow) []byte { return j.rowKey(r.table, r.ID) }),
+		column(rows, func(r tableRow) []byte { return j.tableKey(r.table) }),
+		column(rows, func(r tableRow) []byte { return j.chatKey(r.table, r.Chat) }))
+}

@@ -1,0 +1,191 @@
+package pgjournal
+
+import (
+	"context"
+	"crypto/rand"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/eventjournal/eventjournal/internal/notify"
+)
+
+// signals tells waiters, here and in other processes, that something has changed.
+//
+// A transaction that sends NOTIFY holds a lock on the whole server through its
+// flush, so commits could not share one. The NOTIFY therefore follows the commit, in
+// a transaction that has nothing to flush, and stands for all commits since the
+// last. One that is lost costs waiters their poll's second.
+type signals struct {
+	store  *store
+	hub    notify.Hub
+	sender string // marks this handle's own notifications
+
+	announcing, listening sync.Once
+	kick                  chan struct{}
+
+	mu        sync.Mutex
+	committed bool
+	watched   []int64 // the app's transactions that have appended, until they end
+}
+
+const (
+	announceEvery = 10 * time.Millisecond
+	// maxWatchRest is the longest between two looks at a transaction of the app's.
+	maxWatchRest    = 250 * time.Millisecond
+	announceTimeout = 2 * time.Second
+	relistenAfter   = time.Second
+	pingEvery       = 30 * time.Second
+)
+
+func (g *signals) init(s *store) {
+	g.store, g.sender, g.kick = s, rand.Text(), make(chan struct{}, 1)
+}
+
+func (g *signals) channel() string { return fmt.Sprintf("eventjournal_%x", int64(g.store.id)) }
+
+// changed follows a commit.
+func (g *signals) changed() {
+	g.hub.Signal()
+	g.schedule(func() { g.committed = true })
+}
+
+// watch signals once the transaction with this id has ended.
+func (g *signals) watch(xid int64) {
+	g.schedule(func() {
+		if n := len(g.watched); n == 0 || g.watched[n-1] != xid {
+			g.watched = append(g.watched, xid)
+		}
+	})
+}
+
+func (g *signals) schedule(note func()) {
+	g.mu.Lock()
+	note()
+	g.mu.Unlock()
+	g.announcing.Do(func() { g.store.background.Go(g.announceAll) })
+	select {
+	case g.kick <- struct{}{}:
+	default:
+	}
+}
+
+func (g *signals) announceAll() {
+	defer g.announce() // a short-lived writer closes at once
+	var again <-chan time.Time
+	for rest := announceEvery; ; {
+		select {
+		case <-g.kick:
+			rest = announceEvery
+		case <-again:
+			rest = min(2*rest, maxWatchRest)
+		case <-g.store.life.Done():
+			return
+		}
+		if again = nil; g.announce() {
+			again = time.After(rest)
+		}
+		if sleep(g.store.life, announceEvery) != nil {
+			return
+		}
+	}
+}
+
+// announce sends what is owed, and reports whether a transaction is still watched.
+func (g *signals) announce() (watching bool) {
+	g.mu.Lock()
+	owed, watched := g.committed, g.watched
+	g.committed, g.watched = false, nil
+	g.mu.Unlock()
+
+	ctx, cancel := context.WithTimeout(context.Background(), announceTimeout)
+	defer cancel()
+	var (
+		open []int64
+		err  error
+	)
+	if len(watched) > 0 {
+		err = g.store.pool.QueryRow(ctx, "SELECT ARRAY(SELECT x FROM unnest($1::bigint[]) x WHERE pg_xact_status(x::text::xid8) = 'in progress')", watched).Scan(&open)
+		if len(open) < len(watched) {
+			owed = true
+			g.hub.Signal()
+		}
+		g.mu.Lock()
+		g.watched = append(open, g.watched...)
+		g.mu.Unlock()
+	}
+	if owed && err == nil {
+		_, err = g.store.pool.Exec(ctx, "SELECT pg_notify($1, $2)", g.channel(), g.sender)
+	}
+	if err != nil {
+		g.store.log.DebugContext(ctx, "could not notify other processes, which will poll", "error", err)
+	}
+	return len(open) > 0
+}
+
+// Notify implements [events.Store]. The first call starts listening, until Close.
+func (s *store) Notify(c chan<- struct{}) (stop func()) {
+	stop = s.signals.hub.Notify(c)
+	s.signals.listening.Do(func() { s.background.Go(s.signals.listenAlways) })
+	return stop
+}
+
+func (g *signals) listenAlways() {
+	ctx := g.store.life
+	for warned := false; ; {
+		listened, err := g.listen(ctx)
+		if ctx.Err() != nil {
+			return
+		}
+		if listened || !warned {
+			g.store.log.WarnContext(ctx, "not listening for changes; waiters poll until that works again", "error", err)
+		}
+		if warned = true; sleep(ctx, relistenAfter) != nil {
+			return
+		}
+	}
+}
+
+// listen passes notifications on until its connection fails.
+func (g *signals) listen(ctx context.Context) (listened bool, err error) {
+	pooled, err := g.store.pool.Acquire(ctx)
+	if err != nil {
+		return false, err
+	}
+	conn := pooled.Hijack()
+	defer func() {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), announceTimeout)
+		defer cancel()
+		_ = conn.Close(ctx) // it is closed whatever the error
+	}()
+	if _, err := conn.Exec(ctx, "LISTEN "+g.channel()); err != nil {
+		return false, err
+	}
+	g.hub.Signal() // for what happened before
+	for {
+		if err := g.await(ctx, conn); err != nil {
+			return true, err
+		}
+	}
+}
+
+// await passes on one notification, or else checks that the connection still works.
+func (g *signals) await(ctx context.Context, conn *pgx.Conn) error {
+	quiet, cancel := context.WithTimeout(ctx, pingEvery)
+	defer cancel()
+	n, err := conn.WaitForNotification(quiet)
+	switch {
+	case err == nil:
+		if n == nil || n.Payload != g.sender { // nil if the app's pool has its own handler
+			g.hub.Signal()
+		}
+		return nil
+	case quiet.Err() == nil || ctx.Err() != nil:
+		return err
+	}
+	ping, cancel := context.WithTimeout(ctx, pingEvery)
+	defer cancel()
+	return conn.Ping(ping)
+}

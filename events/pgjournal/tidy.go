@@ -1,0 +1,89 @@
+package pgjournal
+
+import (
+	"context"
+
+	"github.com/eventjournal/eventjournal/events/driver"
+)
+
+// A claim walks an index of ready records from the oldest, so it is quick only if
+// that index holds little that it cannot take. Two kinds of record are kept out.
+//
+// One that is written before it is due is asleep, and each claim first wakes those
+// whose time has come.
+//
+// One that waits in a line is ready, until an ordered claim has too many such to
+// step over. They are then put behind the head of their line, which is marked as
+// holding it. The invariant is that each record that is behind has a holder ahead
+// of it, unfinished and not dormant. It is kept by locking the head while records
+// are put behind it, and by the trigger hand_on when a holder stops being one.
+// Keeping every line's head in a table would be simpler, but then all appends and
+// acks of one line would queue on its row, and unordered work is often all one line.
+
+const (
+	defaultSlack = 64
+	tidyRows     = 1000 // in one transaction
+)
+
+// untidyError ends a run whose claim has too much to wake or to step over. That is
+// done in transactions of its own, which keep their progress and hold no lock for
+// long, and the claim's lease starts afterwards.
+type untidyError struct{ query driver.ClaimQuery }
+
+func (*untidyError) Error() string {
+	return "the claim has records to put in order first, and will run again"
+}
+
+func (s *store) tidy(ctx context.Context, q driver.ClaimQuery) error {
+	for {
+		var woken, parked int64
+		t := s.newTx(ctx, true, new(history))
+		statements := []statement{t.wake(&q, tidyRows).into(&woken)}
+		if q.Ordered {
+			statements = append(statements, t.park(&q).into(&parked))
+		}
+		err := t.send(append(statements, command("COMMIT"))...)
+		if t.conn != nil {
+			release(ctx, t.conn)
+		}
+		if err != nil {
+			// The claim is right without this, and will meet any lasting fault itself.
+			s.log.DebugContext(ctx, "could not put blocked records aside", "error", err)
+			return ctx.Err()
+		}
+		if woken < tidyRows && parked < int64(s.slack) {
+			return nil
+		}
+	}
+}
+
+// wake makes up to limit of the channel's due records ready, and counts them.
+func (t *tx) wake(q *driver.ClaimQuery, limit int64) statement {
+	c := t.claimSQL(q)
+	sql := `WITH woken AS (
+		UPDATE eventjournal.records SET place = 0, standing = standing % 2, line_at = occurred_at
+		WHERE ctid = ANY (ARRAY(SELECT ctid FROM eventjournal.records WHERE ` + c.inLane() + ` AND place = 2 AND due_at <= ` + c.now + `
+			LIMIT ` + c.int(limit) + ` FOR UPDATE SKIP LOCKED))
+		RETURNING 1) SELECT count(*) FROM woken`
+	return command(sql, c.params...)
+}
+
+// park puts the oldest blocked records behind the heads of their lines, and counts
+// them.
+func (t *tx) park(q *driver.ClaimQuery) statement {
+	c := t.claimSQL(q)
+	r := rivalsAt(c.now)
+	first := func(where string) string {
+		return "(SELECT ctid AS tid, xmin AS rev, line_at, seq FROM eventjournal.records WHERE " + where + " ORDER BY line_at, seq LIMIT 1)"
+	}
+	sql := `WITH pairs AS MATERIALIZED (
+			SELECT c.tid, head.tid AS head FROM (SELECT * FROM ` + c.offers("<=", tidyRows) + ` c WHERE standing = 0) c,
+			LATERAL (` + first(r.waiting) + ` UNION ALL ` + first(r.processing) + ` ORDER BY line_at, seq LIMIT 1) head,
+			` + lockOffer("", "head") + ` locked_head, ` + lockOffer("", "c") + ` locked
+		), holding AS (
+			UPDATE eventjournal.records SET holds = true WHERE ctid = ANY (ARRAY(SELECT head FROM pairs)) AND NOT holds
+		), parked AS (
+			UPDATE eventjournal.records SET place = 1 WHERE ctid = ANY (ARRAY(SELECT tid FROM pairs)) RETURNING 1
+		) SELECT count(*) FROM parked`
+	return command(sql, c.params...)
+}
