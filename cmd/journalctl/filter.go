@@ -1,6 +1,10 @@
 package main
 
 import (
+	"fmt"
+	"strconv"
+	"strings"
+
 	"github.com/spf13/cobra"
 
 	"github.com/eventjournal/eventjournal/events"
@@ -8,8 +12,8 @@ import (
 
 var recordStates = []string{"pending", "processing", "failed", "done", "dead"}
 
-// filterFlags defines the flags with which list and the bulk changes select records.
-func filterFlags(cmd *cobra.Command, o *events.ListOptions) {
+// matchFlags defines the flags that select records by what they hold.
+func matchFlags(cmd *cobra.Command, o *events.ListOptions) {
 	stateFlag(cmd, &o.State, recordStates)
 	parsedFlag(cmd, &o.Channel, "channel", "text", `only this channel; "" is the events that have none`, func(text string) (string, error) {
 		o.NoChannel = text == ""
@@ -19,15 +23,52 @@ func filterFlags(cmd *cobra.Command, o *events.ListOptions) {
 	textFlag(cmd, &o.PartitionKey, "partition", "only this partition")
 	textFlag(cmd, &o.Owner, "owner", "only events leased by this owner")
 	textFlag(cmd, &o.ErrorContains, "error", "only events whose last error contains this text")
+}
+
+// filterFlags defines the flags with which list and the bulk changes select records.
+func filterFlags(cmd *cobra.Command, o *events.ListOptions) {
+	matchFlags(cmd, o)
 	pastFlag(cmd, &o.Since, "since", "only events that occurred at or after this: 2h, 7d, yesterday, 14:30, 2026-03-01")
 	pastFlag(cmd, &o.Until, "until", "only events that occurred before this")
 	countFlag(cmd, &o.Limit, "limit", 0, "only the oldest so many (default all)")
+	cmd.PreRunE = func(*cobra.Command, []string) error {
+		if !o.Since.IsZero() && !o.Until.IsZero() && !o.Since.Before(o.Until) {
+			return usagef("--since (%s) must be before --until (%s)", timeText(o.Since), timeText(o.Until))
+		}
+		return nil
+	}
 }
 
-// checkFilter refuses a range of time that nothing can be in.
-func checkFilter(o *events.ListOptions) error {
-	if !o.Since.IsZero() && !o.Until.IsZero() && !o.Since.Before(o.Until) {
-		return usagef("--since (%s) must be before --until (%s)", timeText(o.Since), timeText(o.Until))
+// botFilter holds the flags that select a bot's messages or sends.
+type botFilter struct {
+	scope       *string // nil for every scope
+	state, chat string
+	limit       int
+}
+
+func (f *botFilter) scopeFlag(cmd *cobra.Command) {
+	parsedFlag(cmd, &f.scope, "scope", "text", `only this scope (default all); "" is the one without a name`,
+		func(text string) (*string, error) { return &text, nil })
+}
+
+func (f *botFilter) flags(cmd *cobra.Command, states []string) {
+	f.scopeFlag(cmd)
+	stateFlag(cmd, &f.state, states)
+	textFlag(cmd, &f.chat, "chat", "only this chat")
+	countFlag(cmd, &f.limit, "limit", 0, "only the oldest so many (default all)")
+}
+
+// onlyOne returns the one of found, which are what an id names in each scope.
+func onlyOne[T any](noun, id string, found []T, scope func(T) string) (one T, err error) {
+	switch len(found) {
+	case 0:
+		return one, fmt.Errorf("%s %q: %w", noun, id, events.ErrNotFound)
+	case 1:
+		return found[0], nil
 	}
-	return nil
+	scopes := make([]string, len(found))
+	for i, item := range found {
+		scopes[i] = strconv.Quote(scope(item))
+	}
+	return one, fmt.Errorf("%s %q is in several scopes; pick one with --scope: %s", noun, id, strings.Join(scopes, ", "))
 }

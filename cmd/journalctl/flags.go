@@ -88,3 +88,8 @@ func stateFlag[S ~string](cmd *cobra.Command, p *S, states []string) {
 	}}, "state", "only this state: "+choices)
 	_ = cmd.RegisterFlagCompletionFunc("state", cobra.FixedCompletions(states, cobra.ShellCompDirectiveNoFileComp))
 }
+
+// channelFlag defines --channel for a command that takes one channel, "" being none.
+func channelFlag(cmd *cobra.Command, p *string, usage string) {
+	parsedFlag(cmd, p, "channel", "text", usage, func(text string) (string, error) { return text, nil })
+}

@@ -23,9 +23,6 @@ With --json, each line is one record in the file's own form.`,
   journalctl list events.json --json | jq -r .envelope.eventId`,
 		Args: takes("FILE"),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			if err := checkFilter(&filter); err != nil {
-				return err
-			}
 			return a.withJournal(cmd.Context(), args[0], readOnly, func(j *events.Journal) error {
 				return a.printRecords(j.List(cmd.Context(), &filter))
 			})
@@ -73,4 +70,15 @@ func printAll[T any](a *app, items iter.Seq2[T, error], marshal func(T) ([]byte,
 		return nil
 	}
 	return table.Flush()
+}
+
+// each yields the items of a slice, for printAll.
+func each[T any](items []T) iter.Seq2[T, error] {
+	return func(yield func(T, error) bool) {
+		for _, item := range items {
+			if !yield(item, nil) {
+				return
+			}
+		}
+	}
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io/fs"
 	"log/slog"
+	"time"
 
 	"github.com/eventjournal/eventjournal/events"
 	"github.com/eventjournal/eventjournal/events/sharedjournal"
@@ -58,4 +59,18 @@ func (a *app) logger(level slog.Level) *slog.Logger {
 		return slog.New(slog.NewJSONHandler(a.err, opts))
 	}
 	return slog.New(slog.NewTextHandler(a.err, opts))
+}
+
+// view returns what fn reads from one consistent view of a journal.
+func view[T any](ctx context.Context, j *events.Journal, fn func(context.Context, *events.Tx) (T, error)) (result T, err error) {
+	err = j.View(ctx, func(ctx context.Context, tx *events.Tx) (err error) {
+		result, err = fn(ctx, tx)
+		return err
+	})
+	return result, err
+}
+
+// journalTime reads the clock that decides a journal's leases.
+func journalTime(ctx context.Context, j *events.Journal) (time.Time, error) {
+	return view(ctx, j, func(ctx context.Context, tx *events.Tx) (time.Time, error) { return tx.Now(ctx) })
 }

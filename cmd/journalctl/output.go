@@ -1,7 +1,10 @@
 package main
 
 import (
+	"bytes"
+	"encoding/json"
 	"fmt"
+	"math"
 	"strconv"
 	"time"
 
@@ -50,6 +53,17 @@ func (o object) list(key string, values [][]byte) object {
 	return append(b, ']')
 }
 
+// with adds the members of another object, less those whose keys o has.
+func (o object) with(other []byte) object {
+	own := members(string(o.json()))
+	for _, m := range members(string(other)) {
+		if valueOf(own, m.key) == "" {
+			o = o.raw(m.key, []byte(m.value))
+		}
+	}
+	return o
+}
+
 // json returns the object's text.
 func (o object) json() []byte { return append(append([]byte{'{'}, o...), '}') }
 
@@ -59,6 +73,21 @@ func timeText(t time.Time) string {
 		return ""
 	}
 	return t.Local().Format(time.DateTime)
+}
+
+// momentText returns a time with its zone and its distance from now, or "".
+func momentText(t, now time.Time) string {
+	if t.IsZero() {
+		return ""
+	}
+	text, distance := t.Local().Format(time.DateTime+" MST"), t.Sub(now)
+	switch {
+	case distance.Abs() == math.MaxInt64: // centuries, and no longer exact
+		return text
+	case distance > 0:
+		return text + " (in " + durationText(distance) + ")"
+	}
+	return text + " (" + durationText(distance) + " ago)"
 }
 
 // durationText returns a length of time in its two largest units.
@@ -78,11 +107,11 @@ func durationText(d time.Duration) string {
 }
 
 // sizeText returns a number of bytes in a unit that suits it.
-func sizeText(bytes int64) string {
-	if bytes < 1024 {
-		return fmt.Sprintf("%d B", bytes)
+func sizeText(n int64) string {
+	if n < 1024 {
+		return fmt.Sprintf("%d B", n)
 	}
-	size, units := float64(bytes)/1024, "KMGT"
+	size, units := float64(n)/1024, "KMGT"
 	for size >= 1024 && len(units) > 1 {
 		size, units = size/1024, units[1:]
 	}
@@ -110,4 +139,14 @@ func stateStyle(state string) console.Style {
 		return console.Red
 	}
 	return console.Plain
+}
+
+// indentJSON spreads a valid, compact JSON text over lines, and changes only white
+// space. A text that is nested too deep to read that way stays as it is.
+func indentJSON(text string) string {
+	var b bytes.Buffer
+	if _, depth, err := jsonx.Compact(text); err != nil || depth > 32 || json.Indent(&b, []byte(text), "", "  ") != nil {
+		return text
+	}
+	return b.String()
 }

@@ -25,6 +25,8 @@ type app struct {
 	json bool
 }
 
+func init() { cobra.EnableCommandSorting = false } // help lists them in the order below
+
 // The groups of commands, as help lists them.
 const (
 	groupInspect  = "Look at a journal; these change nothing"
@@ -47,6 +49,7 @@ Exit codes: 0 done, 1 failed, 2 wrong usage, 3 the journal is damaged,
   journalctl list events.json --state dead --since 2h
   journalctl show events.json order-1042
   journalctl replay events.json --state dead --error timeout`,
+		Version:       buildVersion(),
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
@@ -58,14 +61,31 @@ Exit codes: 0 done, 1 failed, 2 wrong usage, 3 the journal is damaged,
 		}
 	}
 	add(groupInspect,
+		a.statsCommand(),
 		a.listCommand(),
+		a.showCommand(),
+		a.tailCommand(),
+		a.sidecarsCommand(),
 	)
-	add(groupChange)// commands
-
-	add(groupBot)// commands
-
-	add(groupMaintain)// commands
-
+	add(groupChange,
+		a.appendCommand(),
+		a.workCommand(),
+		a.replayCommand(),
+		a.cancelCommand(),
+		a.releaseCommand(),
+		a.purgeCommand(),
+	)
+	add(groupBot,
+		a.inboxCommand(),
+		a.outboxCommand(),
+	)
+	add(groupMaintain,
+		a.compactCommand(),
+		a.exportCommand(),
+		a.importCommand(),
+		a.copyCommand(),
+	)
+	root.AddCommand(a.versionCommand(), a.completionCommand())
 	root.PersistentFlags().BoolVar(&a.json, "json", false, "print JSON, one value a line")
 	root.SetUsageTemplate(usageTemplate)
 	return root
@@ -114,7 +134,6 @@ func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 // prepare makes each command note that it started, because any error before
 // that is one of usage, and makes a group of commands demand one of them.
 func prepare(cmd *cobra.Command, started *bool) {
-	cmd.Flags().SortFlags = false
 	if run := cmd.RunE; run != nil {
 		cmd.RunE = func(cmd *cobra.Command, args []string) error {
 			*started = true

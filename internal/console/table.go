@@ -56,6 +56,9 @@ func (t *Table) Row(cells ...string) error {
 	return t.Flush()
 }
 
+// Held returns how many rows are waiting for [Table.Flush].
+func (t *Table) Held() int { return len(t.held) }
+
 // Flush prints the rows that are held back. Columns may widen for later rows,
 // and the titles are printed again if a terminal then needs another layout.
 func (t *Table) Flush() error {

@@ -1,0 +1,159 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"iter"
+	"strconv"
+
+	"github.com/spf13/cobra"
+
+	"github.com/eventjournal/eventjournal/events"
+	"github.com/eventjournal/eventjournal/events/durability"
+	"github.com/eventjournal/eventjournal/internal/console"
+)
+
+func (a *app) inboxCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "inbox",
+		Short: "List, show and replay the messages that bots received",
+		Long: `List, show and replay the messages that bots received, in every scope unless
+--scope names one. A message is named by its id in the inbox, or by its event's.`,
+		Example: `  journalctl inbox list events.json --state dead
+  journalctl inbox replay events.json --chat chat-2 --yes`,
+	}
+	cmd.AddCommand(a.inboxListCommand(), a.inboxShowCommand(), a.inboxReplayCommand())
+	return cmd
+}
+
+func (a *app) inboxListCommand() *cobra.Command {
+	var filter botFilter
+	cmd := &cobra.Command{
+		Use:   "list FILE",
+		Short: "List messages, oldest first",
+		Example: `  journalctl inbox list events.json --state dead
+  journalctl inbox list events.json --chat chat-2 --json`,
+		Args: takes("FILE"),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			return a.withJournal(cmd.Context(), args[0], readOnly, func(j *events.Journal) error {
+				return a.printMessages(filter.messages(cmd.Context(), j))
+			})
+		},
+	}
+	filter.flags(cmd, recordStates)
+	return cmd
+}
+
+func (a *app) inboxShowCommand() *cobra.Command {
+	var filter botFilter
+	cmd := &cobra.Command{
+		Use:     "show FILE ID",
+		Short:   "Show one message in full, with the sends that it caused",
+		Example: `  journalctl inbox show events.json update-7 --scope orchard`,
+		Args:    takes("FILE", "ID"),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			return a.withJournal(cmd.Context(), args[0], readOnly, func(j *events.Journal) error {
+				r, err := filter.findMessage(cmd.Context(), j, args[1])
+				if err != nil {
+					return err
+				}
+				return a.showRecord(cmd.Context(), j, r.Envelope.ID)
+			})
+		},
+	}
+	filter.scopeFlag(cmd)
+	return cmd
+}
+
+func (a *app) inboxReplayCommand() *cobra.Command {
+	var filter botFilter
+	cmd := &cobra.Command{
+		Use:   "replay FILE [ID...]",
+		Short: "Handle messages again",
+		Long: `Make messages pending again, due now and with no attempts used. A reply that was
+sent before is answered from the outbox, and does not go out twice.
+
+Name them, or select them with filters. A bulk replay shows its count and asks.
+It takes dead and failed messages, unless --state names another state.`,
+		Example: `  journalctl inbox replay events.json update-7
+  journalctl inbox replay events.json --state dead --chat chat-2 --yes`,
+	}
+	filter.flags(cmd, recordStates)
+	return a.bindReplay(cmd, subject[events.Record]{
+		noun: "message",
+		find: filter.findMessage,
+		list: func(ctx context.Context, j *events.Journal) iter.Seq2[events.Record, error] {
+			all := filter
+			all.limit = 0
+			return all.messages(ctx, j)
+		},
+		limit: &filter.limit,
+		ref:   recordRef,
+		state: func(r events.Record) string { return string(r.State) },
+		print: a.printMessages,
+	})
+}
+
+// messages yields the records of the inbox entries that f selects. It looks on
+// every channel, because a bot may have chosen its own.
+func (f *botFilter) messages(ctx context.Context, j *events.Journal) iter.Seq2[events.Record, error] {
+	return func(yield func(events.Record, error) bool) {
+		count := 0
+		for r, err := range j.List(ctx, &events.ListOptions{IDPrefix: "inbox:", State: events.State(f.state)}) {
+			if err != nil {
+				yield(r, err)
+				return
+			}
+			if entry, ok := durability.ParseEntry(r); ok && f.inScope(entry.Scope) && (f.chat == "" || entry.ChatID == f.chat) {
+				if count++; !yield(r, nil) || count == f.limit {
+					return
+				}
+			}
+		}
+	}
+}
+
+func (f *botFilter) inScope(scope string) bool { return f.scope == nil || *f.scope == scope }
+
+func (f *botFilter) findMessage(ctx context.Context, j *events.Journal, id string) (events.Record, error) {
+	r, err := j.Get(ctx, id)
+	if err != nil && !errors.Is(err, events.ErrNotFound) {
+		return r, err
+	}
+	if entry, ok := durability.ParseEntry(r); err == nil && ok && f.inScope(entry.Scope) {
+		return r, nil
+	}
+	var found []durability.Entry
+	plain := unescaped(id)
+	for r, err := range f.messages(ctx, j) {
+		if err != nil {
+			return r, err
+		}
+		if entry, _ := durability.ParseEntry(r); entry.ID == id || entry.ID == plain {
+			found = append(found, entry)
+		}
+	}
+	entry, err := onlyOne("message", id, found, func(e durability.Entry) string { return e.Scope })
+	return entry.Record, err
+}
+
+func (a *app) printMessages(records iter.Seq2[events.Record, error]) error {
+	marshal := func(r events.Record) ([]byte, error) {
+		entry, _ := durability.ParseEntry(r)
+		text, err := r.MarshalJSON()
+		return object{}.str("scope", entry.Scope).str("id", entry.ID).str("chatId", entry.ChatID).with(text).json(), err
+	}
+	columns := []console.Column{
+		{Title: "ID"},
+		{Title: "STATE", Style: stateStyle},
+		{Title: "CHAT", Min: 10},
+		{Title: "SCOPE", Min: 16, Drop: 2},
+		{Title: "ATTEMPTS", Right: true, Drop: 4},
+		{Title: "RECEIVED", Drop: 3},
+		{Title: "ERROR", Min: 14, Drop: 1},
+	}
+	return printAll(a, records, marshal, columns, func(r events.Record) []string {
+		entry, _ := durability.ParseEntry(r)
+		return []string{entry.ID, string(r.State), entry.ChatID, entry.Scope, strconv.Itoa(r.Attempts), timeText(r.Envelope.OccurredAt), r.LastError}
+	})
+}

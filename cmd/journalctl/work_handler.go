@@ -1,0 +1,71 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/eventjournal/eventjournal/internal/child"
+	"github.com/eventjournal/eventjournal/worker"
+)
+
+// commandHandler handles each event by running a command.
+type commandHandler struct {
+	argv           []string
+	deadCode       int
+	stdout, stderr io.Writer
+	// stopping is closed once the worker claims no more, which stop brings about,
+	// and hurried once its grace period is cut short.
+	stopping, hurried <-chan struct{}
+	stop              func()
+}
+
+func (h *commandHandler) handle(ctx context.Context, job *worker.Job) error {
+	e := &job.Envelope
+	env := []string{"EVENT_ID=" + e.ID, "EVENT_TYPE=" + e.Type, "EVENT_PARTITION=" + e.PartitionKey, "EVENT_ATTEMPT=" + strconv.Itoa(job.Attempts)}
+	if i := slices.IndexFunc(env, func(v string) bool { return strings.ContainsRune(v, 0) }); i >= 0 {
+		name, _, _ := strings.Cut(env[i], "=")
+		return worker.Permanent(fmt.Errorf("%s would hold a NUL character, which no environment variable can", name))
+	}
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	go func() {
+		select {
+		case <-h.hurried:
+			cancel(worker.Snooze(0))
+		case <-ctx.Done():
+		}
+	}()
+	err := child.Run(ctx, child.Command{Args: h.argv, Env: append(os.Environ(), env...), Stdin: e.Payload, Stdout: h.stdout, Stderr: h.stderr})
+	exit, exited := errors.AsType[*child.ExitError](err)
+	switch {
+	case !exited:
+		return err
+	case child.ReaderGone(h.stdout):
+		// After "| head", every event would fail for no fault of its own.
+		h.stop()
+		return worker.Snooze(0)
+	case exit.Interrupted && h.stopsSoon():
+		return worker.Snooze(0)
+	case h.deadCode > 0 && exit.Code == h.deadCode:
+		return worker.Permanent(err)
+	}
+	return err
+}
+
+// stopsSoon reports whether the signal that ended a command was for the worker
+// too. A service manager sends it to every process, in no fixed order.
+func (h *commandHandler) stopsSoon() bool {
+	select {
+	case <-h.stopping:
+		return true
+	case <-time.After(200 * time.Millisecond):
+		return false
+	}
+}
