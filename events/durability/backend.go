@@ -109,6 +109,19 @@ func (b *Backend) Scopes(ctx context.Context) ([]string, error) {
 // Journal returns the journal that holds the inbox.
 func (b *Backend) Journal() *events.Journal { return b.journal }
 
+// Context returns the context of the inbox's records, with its defaults filled in.
+func (b *Backend) Context() events.Context { return b.context }
+
+// Shared reports whether other processes may write to the inbox or the outbox at
+// the same time.
+func (b *Backend) Shared(ctx context.Context) (bool, error) {
+	if _, elsewhere := b.sends.(optimisticTables); elsewhere {
+		return true, nil
+	}
+	stats, err := b.journal.Stats(ctx)
+	return stats.Shared, err
+}
+
 // Inbox returns the scope's inbox.
 func (b *Backend) Inbox() *Inbox { return &Inbox{b: b, prefix: idPrefix + escapeScope(b.scope) + ":"} }
 

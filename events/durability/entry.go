@@ -44,6 +44,11 @@ type NewEntry struct {
 	PartitionKey string
 	// Payload is any JSON value, or empty for none.
 	Payload json.RawMessage
+	// UserID names the sender. It is optional, and is stored as the context's participant.
+	UserID string
+	// Media is a JSON value that describes an attachment, or empty for none. It is
+	// stored beside Payload, where Node does not look.
+	Media json.RawMessage
 	// ReceivedAt orders the entries. The default is now.
 	ReceivedAt time.Time
 }
@@ -61,8 +66,10 @@ type Entry struct {
 	// ChatID is the last element of the partition key, or the whole key if that is
 	// not a JSON array of strings.
 	ChatID string
-	// Payload is the inner payload, as it was stored.
-	Payload json.RawMessage
+	// UserID names the sender, if one was stored.
+	UserID string
+	// Payload is the inner payload, and Media the attachment beside it, as stored.
+	Payload, Media json.RawMessage
 }
 
 // ParseEntry reads a journal's record as an inbox entry. Ok is false unless its id
@@ -76,12 +83,14 @@ func ParseEntry(rec events.Record) (entry Entry, ok bool) {
 	if !isInbox || !hasID || !isInbound || err != nil {
 		return Entry{}, false
 	}
-	entry = Entry{Record: rec, Scope: scope, ID: id, Kind: Kind(kind), ChatID: chatOf(env.PartitionKey)}
+	entry = Entry{Record: rec, Scope: scope, ID: id, Kind: Kind(kind), ChatID: chatOf(env.PartitionKey), UserID: env.Context.ParticipantID}
 	s := jsonx.Scanner{Text: string(env.Payload)}
 	for key := range s.Members() {
 		switch value := s.Value(); key {
 		case "payload":
 			entry.Payload = json.RawMessage(value)
+		case "media":
+			entry.Media = json.RawMessage(value)
 		case "idempotencyKey":
 			entry.Key, _ = jsonx.String(value)
 		}
@@ -122,8 +131,13 @@ func (in *Inbox) envelope(e NewEntry) (events.Envelope, error) {
 		return events.Envelope{}, err
 	}
 	payload.setString("idempotencyKey", e.Key)
+	if err := payload.setJSON("media", e.Media); err != nil {
+		return events.Envelope{}, err
+	}
+	context := in.b.context
+	context.ParticipantID = cmp.Or(e.UserID, context.ParticipantID)
 	return events.Envelope{
-		ID: in.prefix + e.ID, Type: e.Kind.EventType(), OccurredAt: e.ReceivedAt, Context: in.b.context,
+		ID: in.prefix + e.ID, Type: e.Kind.EventType(), OccurredAt: e.ReceivedAt, Context: context,
 		PartitionKey: cmp.Or(e.PartitionKey, jsonx.StringArray(in.b.scope, e.ChatID)),
 		Payload:      json.RawMessage(payload.text()),
 	}, nil

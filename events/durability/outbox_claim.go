@@ -51,6 +51,18 @@ func mayBe(row *driver.Row, state SendState) bool {
 	return strings.Contains(row.Value, string(state)) || strings.Contains(row.Value, `\u00`)
 }
 
+// leadingChat returns a send's chat, reading no further than it has to.
+func leadingChat(row *driver.Row) (chat string) {
+	s := jsonx.Scanner{Text: row.Value}
+	for key := range s.Members() {
+		if value := s.Value(); key == "chatId" {
+			chat, _ = jsonx.String(value)
+			break
+		}
+	}
+	return chat
+}
+
 // blocked reports whether o asks for an order that leasing s would break. Taking a
 // send over from its holder breaks none: it already had its turn.
 func blocked(t table, s *stored, o *events.LeaseOptions, now float64) (bool, error) {
@@ -166,11 +178,15 @@ func (c *ClaimOptions) eachDue(t table, limit int, ahead time.Duration, visit fu
 				continue
 			}
 		}
+		chat := leadingChat(row) // spares parsing a long backlog
+		if head, known := heads[chat]; known && head != row.ID && !mayBe(row, Sending) || c.SkipChat != nil && c.SkipChat(chat) {
+			continue
+		}
 		s, err := parseSend(row)
 		if err != nil {
 			return 0, err
 		}
-		if !c.claimable(s, now) || c.SkipChat != nil && c.SkipChat(s.chat()) {
+		if !c.claimable(s, now) {
 			continue
 		}
 		if c.Lease.Ordered && s.state() != Sending {

@@ -1,0 +1,268 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/eventjournal/eventjournal/events"
+	"github.com/eventjournal/eventjournal/events/durability"
+	"github.com/eventjournal/eventjournal/events/durability/throttle"
+	"github.com/eventjournal/eventjournal/internal/backoff"
+)
+
+// delivery takes one send as far as it can go for now. It belongs to one goroutine
+// at a time.
+//
+//   - The provider is called only under a lease that is on disk, and each lease gets
+//     one call at most. So a send that is found leased after a crash is ambiguous,
+//     and no other is.
+//   - All waiting, for a retry or for a token, is done without a lease.
+//   - The chat's lock is held from before the lease until after its outcome. So a
+//     send that this instance owns, in a chat that was not locked, is not one that it
+//     is making. Order across replicas rests on the outbox alone.
+//   - Every step from waiting to leased names the version that it saw. Of several
+//     replicas that want a send, one gets it.
+type delivery struct {
+	engine *Engine
+	shift  *shift
+	chatID string
+	// These carry the caller's values. Only waits ends with the caller's context.
+	waits, calls, writes context.Context
+	release              func()
+	// deadline is when a caller stops waiting. It is zero in the background.
+	deadline time.Time
+	answers  chan<- answer
+
+	send           durability.Send
+	locked, leased bool
+	delivered      *Ref          // it went out, whatever the outbox says
+	death          error         // it died here
+	rest           time.Duration // there is no use in starting another send sooner
+	reports        []func()      // run once the chat is unlocked
+}
+
+type answer struct {
+	ref Ref
+	err error
+}
+
+func (e *Engine) newDelivery(ctx context.Context, chatID string) *delivery {
+	d := &delivery{engine: e, shift: e.join(), chatID: chatID}
+	var endWaits, endCalls, endWrites func()
+	d.waits, endWaits = endingWith(ctx, d.shift.waits)
+	d.calls, endCalls = endingWith(context.WithoutCancel(ctx), d.shift.calls)
+	d.writes, endWrites = endingWith(context.WithoutCancel(ctx), d.shift.writes)
+	d.release = func() {
+		endWaits()
+		endCalls()
+		endWrites()
+		d.shift.deliveries.Done()
+	}
+	return d
+}
+
+// endingWith returns a child of ctx that also ends when other does.
+func endingWith(ctx, other context.Context) (context.Context, func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	if other.Err() != nil {
+		cancel()
+	}
+	stop := context.AfterFunc(other, cancel)
+	return ctx, func() {
+		stop()
+		cancel()
+	}
+}
+
+// finish must end every delivery.
+func (d *delivery) finish() {
+	if d.locked {
+		d.engine.sending.unlock(d.chatID)
+	}
+	d.engine.nudge()
+	for _, report := range d.reports {
+		report()
+	}
+	d.release()
+}
+
+func (d *delivery) answer() answer {
+	if d.delivered != nil {
+		return answer{ref: *d.delivered}
+	}
+	return answer{refOf(d.send), d.death}
+}
+
+// run makes attempts for as long as it may wait between them. The send is leased, or
+// is due, or is another holder's to take over.
+func (d *delivery) run() {
+	for d.leased || d.takeLease() {
+		again, wait := d.attempt()
+		if d.leased = false; !again || !d.sleep(wait) {
+			return
+		}
+	}
+}
+
+// sleep waits in line, if the caller has that long.
+func (d *delivery) sleep(wait time.Duration) bool {
+	return wait < time.Until(d.deadline) && backoff.Sleep(d.waits, wait)
+}
+
+func (d *delivery) isOrphan() bool {
+	owner := d.engine.instanceID.Load()
+	return d.locked && d.send.State == durability.Sending && owner != nil && d.send.Owner == *owner
+}
+
+func (d *delivery) refresh() bool {
+	send, err := d.engine.outbox.Get(d.writes, d.send.Key)
+	if err == nil {
+		d.send = send
+	}
+	return err == nil
+}
+
+// trouble reports a store's failure. The send stays as it is, for Run to find.
+func (d *delivery) trouble(doing string, err error) {
+	d.rest = max(d.rest, time.Second)
+	if d.writes.Err() == nil && !errors.Is(err, events.ErrClosed) {
+		d.engine.problem(fmt.Errorf("send %q: %s: %w", d.send.Key, doing, err))
+	}
+}
+
+func (d *delivery) takeLease() bool {
+	e := d.engine
+	if d.send.State != durability.Sending && !d.admit() || d.calls.Err() != nil {
+		return false
+	}
+	lease, err := e.lease(d.writes)
+	if err != nil {
+		d.trouble("lease it", err)
+		return false
+	}
+	taken, ok, err := e.outbox.Take(d.writes, d.send, &lease)
+	switch {
+	case ok:
+		d.send, d.leased = taken, true
+	case err == nil:
+		d.refresh()
+	case errors.Is(err, events.ErrOutcomeUnknown) && d.send.State != durability.Sending && d.recoverLease(d.send.Key, d.send.FencingToken+1):
+	default:
+		e.orphans.Store(true)
+		d.trouble("lease it", err)
+	}
+	return d.leased
+}
+
+// recoverLease finds out whether a lease whose write had an unknown outcome was
+// stored. If it was, leaving it would make ambiguous a send that was never tried.
+func (d *delivery) recoverLease(key string, token int64) bool {
+	e := d.engine
+	send, err := e.outbox.Get(d.writes, key)
+	if err == nil && send.State == durability.Sending && send.FencingToken == token && send.Owner == *e.instanceID.Load() {
+		if err = e.outbox.Extend(d.writes, send.Lease(), e.cfg.Lease); err == nil { // now it is durable too
+			d.send, d.leased = send, true
+			return true
+		}
+	}
+	if err != nil {
+		e.orphans.Store(true)
+	}
+	return false
+}
+
+func (e *Engine) breakerOpen() bool { return e.cfg.Breaker != nil && e.cfg.Breaker.Open() }
+
+// patience is how long a send stays reserved while it queues for a token: enough for
+// every background sender to get one.
+func (e *Engine) patience() time.Duration {
+	seconds := 2.0
+	if rate := e.cfg.Throttle.Global.PerSecond; rate > 0 {
+		seconds = min(max(seconds, 2*float64(e.cfg.SendConcurrency)/rate), 60)
+	}
+	return time.Duration(seconds * float64(time.Second))
+}
+
+// admit waits until the breaker and the rate limits allow a call. It reserves the
+// send first, or every replica would spend a token on it.
+func (d *delivery) admit() bool {
+	e, background := d.engine, d.deadline.IsZero()
+	rated := e.cfg.Throttle.Global.PerSecond > 0 || e.cfg.Throttle.PerChat.PerSecond > 0
+	for {
+		if e.breakerOpen() {
+			d.rest = time.Second
+			return false
+		}
+		if !background || !rated {
+			wait, err := e.limiter.Take(d.writes, d.chatID)
+			if err != nil {
+				d.trouble("ask the rate limiter", err)
+			}
+			if err != nil || wait == 0 {
+				return err == nil
+			}
+		}
+		patience := e.patience()
+		if !background {
+			patience = min(patience, time.Until(d.deadline))
+		}
+		if patience <= 0 || d.waits.Err() != nil || !d.postpone(patience+time.Second) {
+			return false
+		}
+		ctx, cancel := context.WithTimeout(d.waits, patience)
+		refusal := throttle.Classify(e.limiter.Wait(ctx, d.chatID))
+		if refusal != nil && refusal.Class != throttle.RateLimited && ctx.Err() == nil {
+			d.trouble("ask the rate limiter", refusal)
+			refusal.RetryAfter = time.Second
+		}
+		if cancel(); refusal == nil {
+			return true
+		}
+		if refusal.Global {
+			d.rest = min(refusal.RetryAfter, time.Minute)
+		}
+		if !d.postpone(refusal.RetryAfter) || !d.sleep(refusal.RetryAfter) {
+			return false
+		}
+	}
+}
+
+func (d *delivery) postpone(wait time.Duration) bool {
+	send, ok, err := d.engine.outbox.Postpone(d.writes, d.send, wait)
+	switch {
+	case ok:
+		d.send = send
+	case err == nil:
+		d.refresh()
+	default:
+		d.trouble("postpone it", err)
+	}
+	return ok
+}
+
+// heartbeat extends the lease until stop is called. Its context ends if the lease is
+// lost.
+func (d *delivery) heartbeat() (ctx context.Context, stop func()) {
+	e, lease := d.engine, d.send.Lease()
+	ctx, lost := context.WithCancelCause(d.calls)
+	beats, end := context.WithCancel(d.writes)
+	var beating sync.WaitGroup
+	beating.Go(func() {
+		for backoff.Sleep(beats, e.cfg.Lease/3) {
+			if err := e.outbox.Extend(beats, lease, e.cfg.Lease); errors.Is(err, events.ErrStaleLease) || isFatal(err) {
+				lost(err)
+				return
+			} else if err != nil && beats.Err() == nil {
+				e.problem(fmt.Errorf("send %q: extend its lease: %w", lease.Key, err))
+			}
+		}
+	})
+	return ctx, func() {
+		end()
+		beating.Wait()
+		lost(nil)
+	}
+}

@@ -1,0 +1,273 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"reflect"
+	"runtime"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/eventjournal/eventjournal/events"
+	"github.com/eventjournal/eventjournal/events/durability"
+	"github.com/eventjournal/eventjournal/events/durability/throttle"
+	"github.com/eventjournal/eventjournal/internal/backoff"
+	"github.com/eventjournal/eventjournal/worker"
+)
+
+// Engine is one replica of a bot. It is safe for use by many goroutines.
+type Engine struct {
+	cfg         Config
+	log         *slog.Logger
+	ids         events.Context
+	handlerName string
+	backend     *durability.Backend
+	inbox       *durability.Inbox
+	outbox      *durability.Outbox
+
+	limiter *throttle.Limiter
+	// localLimiter stands in for limiter, for unrecorded calls, while its store is down.
+	localLimiter *throttle.Limiter
+
+	instanceID  atomic.Pointer[string]
+	counters    counters
+	sending     chatLocks // held by a delivery
+	failingOpen chatLocks // held while an unrecorded message is handled
+	wake        chan struct{}
+	// orphans is set while this instance may own sends that it is not making.
+	orphans atomic.Bool
+
+	mu        sync.Mutex
+	startedAt time.Time // zero unless Run is running
+	shift     *shift
+	live      map[string]liveMedia // by entry id
+}
+
+// New returns an engine over b's scope. It neither reads nor writes the journal.
+func New(b *durability.Backend, cfg Config) (*Engine, error) {
+	if b == nil || b.Journal() == nil {
+		return nil, invalid("the backend is nil, or was not made by durability.New")
+	}
+	if err := cfg.check(); err != nil {
+		return nil, err
+	}
+	ids := b.Context()
+	if cfg.isNode() {
+		ids, b = cfg.NodeIDs, b.Scope(NodeScope(cfg.NodeIDs))
+	}
+	cfg.setDefaults(ids)
+	cfg.Throttle.Scope = cmp.Or(cfg.Throttle.Scope, b.ScopeName())
+	e := &Engine{
+		cfg: cfg, ids: ids, backend: b, inbox: b.Inbox(), outbox: b.Outbox(),
+		handlerName: runtime.FuncForPC(reflect.ValueOf(cfg.Handler).Pointer()).Name(),
+		wake:        make(chan struct{}, 1), shift: newShift(), live: map[string]liveMedia{},
+		log: cfg.Logger.With("platform", cfg.Platform),
+	}
+	e.counters.ProviderErrors, e.counters.App = map[string]int64{}, map[string]int64{}
+	var err error
+	if e.limiter, err = throttle.New(b.Journal(), &cfg.Throttle); err == nil {
+		e.localLimiter, err = throttle.New(nil, &throttle.Options{Global: cfg.Throttle.Global, PerChat: cfg.Throttle.PerChat})
+	}
+	if err != nil {
+		return nil, fmt.Errorf("in Config.Throttle: %w", err)
+	}
+	if cfg.InstanceID != "" {
+		e.instanceID.Store(&cfg.InstanceID)
+	}
+	return e, nil
+}
+
+// Backend returns the backend of the scope that the engine works in, for looking at
+// its inbox and outbox.
+func (e *Engine) Backend() *durability.Backend { return e.backend }
+
+// owner returns the instance's id. The default depends on the store, so it is
+// settled by the first call that can ask.
+func (e *Engine) owner(ctx context.Context) (string, error) {
+	if e.instanceID.Load() == nil {
+		shared, err := e.backend.Shared(ctx)
+		if err != nil {
+			return "", err
+		}
+		host, _ := os.Hostname() // the name serves without it
+		id := cmp.Or(host, "localhost") + "/" + e.ids.BotID + "/" + e.ids.ConnectionID
+		if shared {
+			id += "/" + rand.Text()[:8]
+		}
+		e.instanceID.CompareAndSwap(nil, &id)
+	}
+	return *e.instanceID.Load(), nil
+}
+
+func (e *Engine) lease(ctx context.Context) (events.LeaseOptions, error) {
+	owner, err := e.owner(ctx)
+	return events.LeaseOptions{Owner: owner, Duration: e.cfg.Lease, Ordered: true}, err
+}
+
+// shift is the sends that are under way until a Run ends. Stopping ends its
+// contexts in turn: waiting first, then calls to the provider, then writes.
+type shift struct {
+	waits, calls, writes          context.Context
+	endWaits, endCalls, endWrites context.CancelFunc
+	deliveries                    sync.WaitGroup
+}
+
+func newShift() *shift {
+	s := new(shift)
+	s.writes, s.endWrites = context.WithCancel(context.Background())
+	s.calls, s.endCalls = context.WithCancel(s.writes)
+	s.waits, s.endWaits = context.WithCancel(s.calls)
+	return s
+}
+
+// join adds a delivery to the current shift.
+func (e *Engine) join() *shift {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.shift.deliveries.Add(1)
+	return e.shift
+}
+
+// lastWrites is how long a stopping engine goes on trying to record outcomes.
+const lastWrites = 5 * time.Second
+
+// Run handles messages and makes the background sends until ctx ends. It then starts
+// nothing new, lets handlers and provider calls finish within [Config.GracePeriod],
+// and returns nil. A message that is cut short is released without using an attempt;
+// a provider call that is cut short is ambiguous.
+//
+// Run reports journal errors and tries again, except for [events.ErrClosed] and
+// [events.ErrCorrupt], which it returns. It may be called again once it has returned.
+func (e *Engine) Run(ctx context.Context) error {
+	if ctx == nil {
+		return invalid("the context is nil")
+	}
+	e.mu.Lock()
+	running, s := !e.startedAt.IsZero(), e.shift
+	if !running {
+		e.startedAt = time.Now()
+	}
+	e.mu.Unlock()
+	if running {
+		return invalid("the engine is already running")
+	}
+
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	var windDown, loops sync.WaitGroup
+	windDown.Go(func() {
+		<-ctx.Done()
+		s.endWaits()
+		backoff.Sleep(s.writes, e.cfg.GracePeriod)
+		s.endCalls()
+		backoff.Sleep(s.writes, lastWrites)
+		s.endWrites()
+	})
+	var fatal [3]error
+	for i, loop := range [...]func(context.Context) error{e.work, e.dispatch, e.purge} {
+		loops.Go(func() {
+			fatal[i] = loop(ctx)
+			stop()
+		})
+	}
+	loops.Wait()
+
+	e.mu.Lock()
+	e.shift = newShift()
+	e.mu.Unlock()
+	s.deliveries.Wait()
+	s.endWrites()
+	windDown.Wait()
+
+	e.mu.Lock()
+	e.startedAt = time.Time{}
+	e.mu.Unlock()
+	return cmp.Or(fatal[:]...)
+}
+
+// work runs the inbox.
+func (e *Engine) work(ctx context.Context) error {
+	var owner string
+	if err := e.persist(ctx, "read the journal", func() (err error) {
+		owner, err = e.owner(ctx)
+		return err
+	}); err != nil || ctx.Err() != nil {
+		return err
+	}
+	w, err := worker.New(e.backend.Journal(), &worker.Options{
+		Channel: e.inbox.Channel(), IDPrefix: e.inbox.IDPrefix(), Ordered: true, Owner: owner,
+		Concurrency: e.cfg.Concurrency, MaxAttempts: e.cfg.MaxAttempts, Backoff: e.cfg.Backoff, Timeout: e.cfg.Timeout,
+		Lease: e.cfg.Lease, GracePeriod: e.cfg.GracePeriod, Retention: e.cfg.Retention,
+		OnOutcome: e.noteOutcome, OnDead: e.noteDead, OnError: e.problem,
+	})
+	if err != nil {
+		return err
+	}
+	w.Handle(durability.Message.EventType(), e.handle)
+	w.Handle(durability.Interaction.EventType(), e.handle)
+	return w.Run(ctx)
+}
+
+func isFatal(err error) bool {
+	return errors.Is(err, events.ErrClosed) || errors.Is(err, events.ErrCorrupt)
+}
+
+func storeBackoff(failures int) time.Duration {
+	return backoff.Delay(25*time.Millisecond, 5*time.Second, failures)
+}
+
+// persist calls step until it works or ctx ends, and returns only a fatal error.
+func (e *Engine) persist(ctx context.Context, doing string, step func() error) error {
+	for failures := 1; ; failures++ {
+		err := step()
+		if err == nil || ctx.Err() != nil {
+			return nil
+		}
+		if err = fmt.Errorf("%s: %w", doing, err); isFatal(err) {
+			return err
+		}
+		e.problem(err)
+		if !backoff.Sleep(ctx, storeBackoff(failures)) {
+			return nil
+		}
+	}
+}
+
+// now returns the time by the journal's clock.
+func (e *Engine) now(ctx context.Context) (now time.Time, err error) {
+	err = e.backend.Journal().View(ctx, func(ctx context.Context, tx *events.Tx) (err error) {
+		now, err = tx.Now(ctx)
+		return err
+	})
+	return now, err
+}
+
+// ReplayInbound makes the message with this [Message.ID] run again, with no attempts
+// used. Its sends that are still in the outbox are not repeated. A message that is
+// being handled is [events.ErrConflict].
+//
+// Like RetrySend and Discard, it needs no Run in this process: whichever replica is
+// running picks the change up.
+func (e *Engine) ReplayInbound(ctx context.Context, id string) error {
+	return e.inbox.Replay(ctx, id, nil)
+}
+
+// RetrySend makes a failed, dead or unknown send due now, with no attempts used. An
+// unknown one may then arrive twice.
+func (e *Engine) RetrySend(ctx context.Context, key string) error {
+	defer e.nudge()
+	return e.outbox.Retry(ctx, key)
+}
+
+// Discard removes a send and frees its key, so a replay of its message would make it
+// again. It cannot recall a send that is on its way.
+func (e *Engine) Discard(ctx context.Context, key string) error {
+	defer e.nudge()
+	return e.outbox.Discard(ctx, key)
+}

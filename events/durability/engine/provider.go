@@ -1,0 +1,196 @@
+package engine
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/eventjournal/eventjournal/events/durability"
+	"github.com/eventjournal/eventjournal/events/durability/throttle"
+	"github.com/eventjournal/eventjournal/internal/guard"
+	"github.com/eventjournal/eventjournal/internal/jsonx"
+)
+
+// Provider sends to a chat platform. It is called from many goroutines.
+type Provider interface {
+	// Send delivers one message, and does not retry. [throttle.Classify] decides what
+	// its error means: a timeout or a broken connection is ambiguous, a plain error is
+	// retryable, and a [*throttle.Error] says for itself.
+	Send(context.Context, Outbound) (Ref, error)
+}
+
+// Finder is a [Provider] that can look a send up by its key, which settles an
+// ambiguous one.
+type Finder interface {
+	// Find returns the reference to the send, if it went out. If found is false the
+	// send is made again, so return an error unless it certainly never will arrive.
+	Find(context.Context, Outbound) (ref Ref, found bool, err error)
+}
+
+// Outbound is a message for the provider to deliver.
+type Outbound struct {
+	// Key is the same for every attempt. Pass it on if the platform drops duplicates.
+	Key    string
+	ChatID string
+	// Content is what to send, and Options how, as JSON. Options may be empty.
+	Content, Options json.RawMessage
+	// Value is the caller's own content, for a send that bypasses the outbox. Content
+	// is then empty if Value cannot be encoded.
+	Value any
+}
+
+// Delivery says how far a send got before the call that made it returned.
+type Delivery string
+
+// The deliveries of a send.
+const (
+	Sent     Delivery = "sent"     // it went out, now or earlier
+	Deferred Delivery = "deferred" // it is recorded, and will go out in the background
+	Unknown  Delivery = "unknown"  // it may or may not have gone out, and is not repeated
+	Dead     Delivery = "dead"     // it was given up on, now or earlier
+	Skipped  Delivery = "skipped"  // it was dropped, under [Config.SkipDiverged]
+)
+
+// Ref refers to a send. A provider fills in ID, and ChatID and Native if it likes;
+// the engine fills in the rest.
+type Ref struct {
+	// ID is the platform's id of the message. It is empty unless Delivery is Sent.
+	ID     string
+	ChatID string
+	// Native is any JSON value that the provider wants kept with the id.
+	Native json.RawMessage
+	// Key is the send's key in the outbox.
+	Key      string
+	Delivery Delivery
+}
+
+// stored returns Node's form of a reference. A Native that is not JSON is left out,
+// since nothing may keep a send that went out from being recorded.
+func (r Ref) stored() json.RawMessage {
+	const maxNativeBytes = 1 << 20
+	b := jsonx.AppendString(jsonx.AppendKey([]byte{'{'}, "id"), r.ID)
+	b = jsonx.AppendString(jsonx.AppendKey(b, "chatId"), r.ChatID)
+	if native, depth, err := jsonx.Compact(string(r.Native)); err == nil && depth <= maxDepth && len(native) <= maxNativeBytes {
+		b = append(jsonx.AppendKey(b, "native"), native...)
+	}
+	return append(b, '}')
+}
+
+// refOf says how a send stands.
+func refOf(send durability.Send) Ref {
+	ref := Ref{Key: send.Key, ChatID: send.ChatID, Delivery: Deferred}
+	switch send.State {
+	case durability.Sent:
+		stored := members(string(send.Ref))
+		ref.Delivery, ref.ID, ref.Native = Sent, text(stored["id"]), rawOrNil(stored["native"])
+		if chat := text(stored["chatId"]); chat != "" {
+			ref.ChatID = chat
+		}
+	case durability.Dead:
+		ref.Delivery = Dead
+	case durability.Unknown:
+		ref.Delivery = Unknown
+	}
+	return ref
+}
+
+func outboundOf(send durability.Send) Outbound {
+	return Outbound{Key: send.Key, ChatID: send.ChatID, Content: send.Content, Options: send.Options}
+}
+
+// errAbandoned marks a call that is still running, and so may yet take effect.
+var errAbandoned = errors.New("the provider did not return after its context ended")
+
+// bounded makes one call to the provider, under the timeout whether or not the
+// provider heeds it. Its error is nil or a *throttle.Error.
+func bounded[T any](ctx context.Context, timeout time.Duration, call func(context.Context) (T, error)) (T, error) {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	var value, zero T
+	var failure *throttle.Error
+	done := make(chan error, 1)
+	go guard.Then(func() (err error) {
+		value, err = call(ctx)
+		failure = classify(ctx, err)
+		return nil
+	}, func(broken error) { done <- broken })
+
+	var broken error
+	select {
+	case broken = <-done:
+	case <-ctx.Done():
+		select { // the provider may know better, such as that it never connected
+		case broken = <-done:
+		case <-time.After(min(timeout, time.Second)):
+			return zero, &throttle.Error{Class: throttle.Ambiguous, Code: "timeout", Err: fmt.Errorf("%w: %w", errAbandoned, ctx.Err())}
+		}
+	}
+	switch {
+	case broken != nil:
+		return zero, &throttle.Error{Class: throttle.Ambiguous, Code: "panic", Err: broken}
+	case failure != nil:
+		return zero, failure
+	}
+	return value, nil
+}
+
+// classify is throttle.Classify, except that an unexplained error from a call that
+// was cut short is ambiguous: the provider may have flattened the context's error.
+func classify(ctx context.Context, err error) *throttle.Error {
+	failure := throttle.Classify(err)
+	if _, explicit := errors.AsType[*throttle.Error](err); failure != nil && !explicit && failure.Code == "" && ctx.Err() != nil {
+		failure.Class, failure.Code = throttle.Ambiguous, throttle.Classify(ctx.Err()).Code
+	}
+	return failure
+}
+
+// callProvider is bounded, behind the breaker and counted.
+func (e *Engine) callProvider(ctx context.Context, call func(context.Context) (Ref, error)) (ref Ref, failure *throttle.Error) {
+	do := func(ctx context.Context) (err error) {
+		if ref, err = bounded(ctx, e.cfg.SendTimeout, call); err != nil {
+			e.counters.providerError(throttle.Classify(err))
+		}
+		return err
+	}
+	if e.cfg.Breaker == nil {
+		failure = throttle.Classify(do(ctx))
+	} else {
+		failure = throttle.Classify(e.cfg.Breaker.Do(ctx, do, nil))
+	}
+	return ref, failure
+}
+
+// pause holds back the route that a 429 named, for every replica.
+func (e *Engine) pause(ctx context.Context, chatID string, failure *throttle.Error, wait time.Duration) {
+	if failure.Global {
+		chatID = ""
+	}
+	if err := e.limiter.Pause(ctx, chatID, wait); err != nil {
+		e.problem(errors.Join(err, e.localLimiter.Pause(ctx, chatID, wait)))
+	}
+}
+
+// retryWait returns the wait after a failed attempt.
+func (e *Engine) retryWait(attempt int, failure *throttle.Error) time.Duration {
+	const longest = 365 * 24 * time.Hour // keeps sums of waits from overflowing
+	wait := time.Second
+	if failure.RetryAfter > 0 && (failure.Class == throttle.RateLimited || errors.Is(failure, throttle.ErrOpen)) {
+		wait = 0
+	} else {
+		e.callback("Backoff", func() { wait = e.cfg.Backoff(max(attempt, 1)) })
+	}
+	return min(max(wait, failure.RetryAfter, 0), longest)
+}
+
+// sendErrorOf returns a failure as the outbox keeps it.
+func sendErrorOf(failure *throttle.Error) durability.SendError {
+	cause := durability.SendError{Name: failure.Class.String(), Message: failure.Error()}
+	if code := throttle.Redact(failure.Code); isInteger(code) && code[0] != '0' && len(code) < 16 {
+		cause.Code = json.RawMessage(code)
+	} else if code != "" {
+		cause.Code = json.RawMessage(jsonx.Quote(code))
+	}
+	return cause
+}

@@ -1,0 +1,113 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/eventjournal/eventjournal/events"
+	"github.com/eventjournal/eventjournal/events/durability"
+	"github.com/eventjournal/eventjournal/events/durability/throttle"
+	"github.com/eventjournal/eventjournal/internal/backoff"
+)
+
+// Unrecorded makes one call to the platform that is not worth recording: an edit, a
+// draft or a typing indicator. The call is rate limited, timed out and guarded by the
+// breaker as a send is, and its 429 pauses the route. It is never retried, and a
+// replay repeats it. An empty chatID uses the global limit alone.
+//
+// It waits for the rate limit for up to [Config.InlineWait]. Its error is a
+// [*throttle.Error].
+func (e *Engine) Unrecorded(ctx context.Context, chatID string, call func(context.Context) error) error {
+	if ctx == nil || call == nil {
+		return &throttle.Error{Class: throttle.Permanent, Err: invalid("the context or the call is nil")}
+	}
+	failure := e.waitUnrecorded(ctx, chatID, time.Now().Add(e.cfg.InlineWait))
+	if failure == nil {
+		_, failure = e.callUnrecorded(ctx, chatID, 1, func(ctx context.Context) (Ref, error) { return Ref{}, call(ctx) })
+	}
+	if failure == nil {
+		return nil
+	}
+	return failure
+}
+
+// waitUnrecorded takes a token, from this process alone if the journal is down.
+func (e *Engine) waitUnrecorded(ctx context.Context, chatID string, deadline time.Time) *throttle.Error {
+	limiter := e.limiter
+	wait, err := limiter.Take(ctx, chatID)
+	if err != nil {
+		limiter = e.localLimiter
+		wait, err = limiter.Take(ctx, chatID)
+	}
+	switch {
+	case err != nil || wait == 0:
+		return throttle.Classify(err)
+	case wait >= time.Until(deadline):
+		return &throttle.Error{Class: throttle.RateLimited, RetryAfter: wait, Err: fmt.Errorf("the rate limit allows no call for %v", wait)}
+	}
+	ctx, cancel := context.WithDeadline(ctx, deadline)
+	defer cancel()
+	return throttle.Classify(limiter.Wait(ctx, chatID))
+}
+
+func (e *Engine) callUnrecorded(ctx context.Context, chatID string, attempt int, call func(context.Context) (Ref, error)) (Ref, *throttle.Error) {
+	ref, failure := e.callProvider(ctx, call)
+	if failure != nil && failure.Class == throttle.RateLimited {
+		e.pause(context.WithoutCancel(ctx), chatID, failure, e.retryWait(attempt, failure))
+	}
+	return ref, failure
+}
+
+// bypass delivers a send that cannot be recorded, for the reason given.
+func (e *Engine) bypass(ctx context.Context, r *request, reason error) (Ref, error) {
+	e.counters.add(&e.counters.OutboxBypassed)
+	why := "the outbox refused it"
+	if r.content == nil {
+		why = "its content cannot be encoded" // the error may quote the content
+	} else if errors.Is(reason, events.ErrTooLarge) {
+		why = "its content is too large"
+	}
+	e.log.Warn("a send bypasses the outbox, so a crash may lose or repeat it", "key", r.Key, "reason", why, "bytes", len(r.content))
+
+	deadline := time.Now().Add(e.cfg.InlineWait)
+	for e.hasEarlierSends(ctx, r.chatID) && time.Until(deadline) > e.cfg.InlineWait/2 && backoff.Sleep(ctx, 25*time.Millisecond) {
+	}
+	out := Outbound{Key: r.Key, ChatID: r.chatID, Content: r.content, Options: r.Options, Value: r.value}
+	for attempt, used := 1, 0; ; attempt++ {
+		if failure := e.waitUnrecorded(ctx, r.chatID, deadline); failure != nil {
+			return Ref{}, failure
+		}
+		ref, failure := e.callUnrecorded(ctx, r.chatID, attempt, func(ctx context.Context) (Ref, error) { return e.cfg.Provider.Send(ctx, out) })
+		switch {
+		case failure == nil:
+			ref.Key, ref.ChatID, ref.Delivery = r.Key, cmp.Or(ref.ChatID, r.chatID), Sent
+			return ref, nil
+		case failure.Class == throttle.Ambiguous:
+			e.counters.add(&e.counters.OutboxAmbiguous)
+			if e.cfg.OnAmbiguous != nil {
+				send := durability.Send{Scope: e.backend.ScopeName(), Key: r.Key, ChatID: r.chatID, State: durability.Unknown, LastError: new(sendErrorOf(failure))}
+				e.callback("OnAmbiguous", func() { e.cfg.OnAmbiguous(send) })
+			}
+			return Ref{Key: r.Key, ChatID: r.chatID, Delivery: Unknown}, nil
+		case failure.Class != throttle.RateLimited:
+			used++
+		}
+		wait := e.retryWait(attempt, failure)
+		if failure.Class == throttle.Permanent || used > e.cfg.SendRetries || wait >= time.Until(deadline) || !backoff.Sleep(ctx, wait) {
+			return Ref{Key: r.Key, ChatID: r.chatID, Delivery: Dead}, fmt.Errorf("send %q, which bypassed the outbox: %w: %w", r.Key, ErrDead, failure)
+		}
+	}
+}
+
+// hasEarlierSends reports whether a send that bypasses the outbox would overtake one.
+func (e *Engine) hasEarlierSends(ctx context.Context, chatID string) bool {
+	for send, err := range e.outbox.List(ctx, &durability.OutboxListOptions{Open: true, ChatID: chatID}) {
+		if err == nil && !isScheduled(send, send.CreatedAt) {
+			return true
+		}
+	}
+	return false
+}
