@@ -88,7 +88,7 @@ func (t *tx) runIn(fn func(driver.Tx) error) (refusal, err error) {
 		xid int64
 	)
 	if err := t.send(
-		t.id.insertRecords([]*change{t.changeOf(e, e.current)}).into(nil, &rev),
+		insertRecords.of(t.changeOf(e, e.current)).into(nil, &rev),
 		command("SELECT pg_current_xact_id()::text::bigint").into(&xid),
 	); err != nil {
 		return nil, err

@@ -134,6 +134,7 @@ func (t *tx) Candidates(q driver.ClaimQuery, limit int) ([]*driver.Record, error
 	if !t.writable {
 		return t.peek(&q, limit)
 	}
+	t.claimed = true
 	t.flush()
 	var (
 		list          []found

@@ -88,13 +88,4 @@ func collect(list *[]found, sql string, args ...any) statement {
 	}}
 }
 
-// column returns one value of each item, as an argument for unnest.
-func column[T, V any](items []T, value func(T) V) []V {
-	values := make([]V, len(items))
-	for i, item := range items {
-		values[i] = value(item)
-	}
-	return values
-}
-
 func bytesOf(s string) []byte { return []byte(s) }

@@ -11,8 +11,9 @@ import (
 // change is the write of one record.
 type change struct {
 	*driver.Record
-	rev revision // what it replaces; 0 if that is locked, or for an insert
-	now float64
+	journal journalID
+	rev     revision // what it replaces; 0 if that is locked, or for an insert
+	now     float64
 	// first says that the record takes a key that was found free. Two such inserts
 	// of one key collide in the index.
 	first bool
@@ -67,7 +68,7 @@ func sameEvent(a, b *driver.Record) bool {
 }
 
 func (t *tx) changeOf(e *entry, r *driver.Record) *change {
-	c := &change{Record: r, now: t.time, first: t.keys[r.Key] == e}
+	c := &change{Record: r, journal: t.id, now: t.time, first: t.keys[r.Key] == e}
 	if !e.locked {
 		c.rev = e.rev
 	}
@@ -94,14 +95,14 @@ func (t *tx) flush() {
 		e.stored, e.dirty = e.current, false
 	}
 	t.dirty, t.dirtyBytes, t.rekeyed = t.dirty[:0], 0, false
-	t.write(t.id.deleteRecords, deletes)
-	t.write(t.id.updateRecords, updates)
-	t.write(t.id.insertRecords, inserts)
+	t.write(deleteRecords, deletes)
+	t.write(updateRecords, updates)
+	t.write(insertRecords, inserts)
 }
 
-func (t *tx) write(how func([]*change) statement, changes []*change) {
+func (t *tx) write(how *bulk[*change], changes []*change) {
 	if len(changes) > 0 {
-		t.pending = append(t.pending, expect(len(changes), how(changes)))
+		t.pending = append(t.pending, expect(len(changes), how.of(changes...)))
 	}
 }
 
@@ -143,7 +144,7 @@ func (t *tx) guardRecords() {
 	t.checkFree("dedupe_key", freeKeys)
 	var standIns []*change
 	standIn := func(id, key string) {
-		standIns = append(standIns, &change{Record: &driver.Record{ID: id, Key: key, State: driver.Done}, first: true})
+		standIns = append(standIns, &change{Record: &driver.Record{ID: id, Key: key, State: driver.Done}, journal: t.id, first: true})
 	}
 	for _, id := range freeIDs {
 		standIn(id, rand.Text())
@@ -151,8 +152,8 @@ func (t *tx) guardRecords() {
 	for _, key := range freeKeys {
 		standIn(rand.Text(), key)
 	}
-	t.write(t.id.insertRecords, standIns)
-	t.write(t.id.deleteRecords, standIns)
+	t.write(insertRecords, standIns)
+	t.write(deleteRecords, standIns)
 }
 
 func (t *tx) checkRead(read []*entry, locking string) {

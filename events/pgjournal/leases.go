@@ -3,6 +3,7 @@ package pgjournal
 import (
 	"container/list"
 	"sync"
+	"sync/atomic"
 
 	"github.com/jackc/pgx/v5"
 
@@ -17,6 +18,10 @@ type leaseCache struct {
 	order list.List // of found
 	byID  map[string]*list.Element
 	bytes int
+
+	// batches is whether the last transaction that began with one of these went on to
+	// do more. If so the next is likely to, and does not start with a shared lookup.
+	batches atomic.Bool
 }
 
 const (
@@ -83,14 +88,18 @@ func (t *tx) holdsLeases() bool {
 	return false
 }
 
-// ownLease returns id's record if it is as this handle left it, from a
-// transaction's second lookup on.
+// ownLease returns id's record if it is as this handle left it.
 func (t *tx) ownLease(id string) (found, error) {
-	if f, asked := t.confirmed[id]; asked || !t.writable || t.careful() || len(t.records) == 0 {
+	if f, asked := t.confirmed[id]; asked || !t.writable || t.careful() {
 		return f, nil
 	}
+	if len(t.records) == 0 && t.conn == nil {
+		if t.beganWithLease = len(t.leases.around(id, 1)) > 0; !t.leases.batches.Load() {
+			return found{}, nil
+		}
+	}
 	near := t.leases.around(id, firstGuess<<min(t.guesses, 7))
-	if len(near) < 2 {
+	if len(near) == 0 {
 		return found{}, nil
 	}
 	t.guesses++

@@ -18,8 +18,9 @@ type recordSet struct {
 	rekeyed    bool // some of those change a key that is not in keys
 	empty      bool // the journal was found to have no records
 
-	confirmed map[string]found // leases that are still as this handle left them
-	guesses   int              // how many times it has asked for those
+	confirmed               map[string]found // leases that are still as this handle left them
+	guesses                 int              // how many times it has asked for those
+	beganWithLease, claimed bool
 }
 
 // entry is one id within a transaction.
@@ -157,24 +158,25 @@ func (t *tx) fetch(l *lookup) (found, error) {
 	return l.found, err
 }
 
-func lookupSQL(locking string) string {
-	return `SELECT r.*, l.n FROM unnest($1::bytea[], $2::bytea[]) WITH ORDINALITY l (id_key, dedupe_key, n), LATERAL (
-		SELECT * FROM (SELECT ` + recordColumns + ` FROM eventjournal.records WHERE id_key = l.id_key ` + locking + `) by_id
+func lookupStatement(locking string) *bulk[*lookup] {
+	return newBulk(`SELECT r.*, u.n FROM $ITEMS, LATERAL (
+		SELECT * FROM (SELECT `+recordColumns+` FROM eventjournal.records WHERE id_key = u.id_key `+locking+`) by_id
 		UNION ALL
-		SELECT * FROM (SELECT ` + recordColumns + ` FROM eventjournal.records WHERE dedupe_key = l.dedupe_key
-			ORDER BY dedupe_rank LIMIT 1 ` + locking + `) by_key
-		LIMIT 1) r`
+		SELECT * FROM (SELECT `+recordColumns+` FROM eventjournal.records WHERE dedupe_key = u.dedupe_key
+			ORDER BY dedupe_rank LIMIT 1 `+locking+`) by_key
+		LIMIT 1) r`,
+		fieldOf("id_key", "bytea", func(l *lookup) []byte { return l.id }),
+		fieldOf("dedupe_key", "bytea", func(l *lookup) []byte { return l.key }))
 }
 
-var plainLookupSQL, lockingLookupSQL = lookupSQL(""), lookupSQL("FOR UPDATE")
+var plainLookups, lockingLookups = lookupStatement(""), lookupStatement("FOR UPDATE")
 
 func selectLookups(lookups []*lookup, lock bool) statement {
-	st := command(plainLookupSQL,
-		column(lookups, func(l *lookup) []byte { return l.id }),
-		column(lookups, func(l *lookup) []byte { return l.key }))
+	how := plainLookups
 	if lock {
-		st.sql = lockingLookupSQL
+		how = lockingLookups
 	}
+	st := how.of(lookups...)
 	st.each = func(rows pgx.Rows) error {
 		var n int64
 		f, err := scanRecord(rows, &n)

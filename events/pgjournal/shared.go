@@ -43,13 +43,14 @@ type request[T any] struct {
 
 // do returns once item has been run. After an error it must not be read.
 func (s *sharing[T]) do(ctx context.Context, item T) error {
-	r := &request[T]{item, make(chan error, 1)}
 	s.mu.Lock()
-	s.queue = append(s.queue, r)
 	if !s.running {
 		s.running = true
-		s.store.background.Go(s.drain)
+		s.mu.Unlock()
+		return s.lead(ctx, item)
 	}
+	r := &request[T]{item, make(chan error, 1)}
+	s.queue = append(s.queue, r)
 	s.mu.Unlock()
 
 	select {
@@ -68,6 +69,43 @@ func (s *sharing[T]) do(ctx context.Context, item T) error {
 	}
 }
 
+// lead runs a request that found no other, on its own goroutine.
+func (s *sharing[T]) lead(ctx context.Context, item T) error {
+	defer func() {
+		if s.more() {
+			s.store.background.Go(s.drain)
+		}
+	}()
+	conn, err := s.store.pool.Acquire(ctx)
+	if err != nil {
+		return err
+	}
+	if s.commits {
+		var cancel context.CancelFunc
+		ctx, cancel = withGrace(ctx)
+		defer cancel()
+	}
+	return s.runOn(ctx, conn, []T{item})
+}
+
+func (s *sharing[T]) runOn(ctx context.Context, conn *pgxpool.Conn, items []T) error {
+	ctx, cancel := context.WithTimeout(ctx, sharedTimeout)
+	defer cancel()
+	defer release(ctx, conn)
+	if len(items) == 0 {
+		return nil
+	}
+	return s.run(ctx, conn, items)
+}
+
+// more reports whether requests are waiting, and otherwise lets the next one lead.
+func (s *sharing[T]) more() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.running = len(s.queue) > 0
+	return s.running
+}
+
 func (s *sharing[T]) withdraw(r *request[T]) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -79,7 +117,7 @@ func (s *sharing[T]) withdraw(r *request[T]) bool {
 }
 
 func (s *sharing[T]) drain() {
-	for more := true; more; {
+	for more := true; more; more = s.more() {
 		// Until there is a connection, requests can still be withdrawn.
 		conn, err := s.store.pool.Acquire(s.store.life)
 		s.mu.Lock()
@@ -88,21 +126,11 @@ func (s *sharing[T]) drain() {
 		s.mu.Unlock()
 
 		if err == nil {
-			ctx, cancel := context.WithTimeout(s.store.life, sharedTimeout)
-			if len(batch) > 0 {
-				err = s.run(ctx, conn, column(batch, func(r *request[T]) T { return r.item }))
-			}
-			release(ctx, conn)
-			cancel()
+			err = s.runOn(s.store.life, conn, column(batch, func(r *request[T]) T { return r.item }))
 		}
 		for _, r := range batch {
 			r.done <- err
 		}
-
-		s.mu.Lock()
-		more = len(s.queue) > 0
-		s.running = more
-		s.mu.Unlock()
 	}
 }
 
@@ -195,10 +223,10 @@ func (s *store) commitChanges(ctx context.Context, conn *pgxpool.Conn, changes [
 		statements = append(statements, st)
 	}
 	if len(updates) > 0 {
-		marking(s.id.updateRecords(updates), func(n int64) *change { return updates[n-1] })
+		marking(updateRecords.of(updates...), func(n int64) *change { return updates[n-1] })
 	}
 	if len(inserts) > 0 {
-		marking(s.id.insertRecords(inserts), func(seq int64) *change { return bySeq[seq] })
+		marking(insertRecords.of(inserts...), func(seq int64) *change { return bySeq[seq] })
 	}
 	return blame(exchange(ctx, conn, append(statements, command("COMMIT")), true), len(changes))
 }

@@ -47,7 +47,8 @@ func (t *tx) checkRange(sidecar string, r rowRange) {
 // tableRow is a row on its way to the database.
 type tableRow struct {
 	*driver.Row
-	table driver.TableID
+	journal journalID
+	table   driver.TableID
 }
 
 // writeSidecars locks, checks and writes the sidecars. It leaves that to the next
@@ -70,10 +71,10 @@ func (t *tx) writeSidecars() error {
 				case e.current == nil:
 					deletes = append(deletes, t.id.rowKey(table, id))
 				default:
-					puts, size = append(puts, tableRow{e.current, table}), size+len(e.current.Value)
+					puts, size = append(puts, tableRow{e.current, t.id, table}), size+len(e.current.Value)
 				}
 				if len(puts) >= chunkRows || size >= chunkBytes {
-					if err := t.send(t.id.putRows(puts)); err != nil {
+					if err := t.send(putRows.of(puts...)); err != nil {
 						return err
 					}
 					puts, size = nil, 0
@@ -85,7 +86,7 @@ func (t *tx) writeSidecars() error {
 		t.pending = append(t.pending, command("DELETE FROM eventjournal.sidecar_rows WHERE id_key = ANY ($1::bytea[])", deletes))
 	}
 	if len(puts) > 0 {
-		t.pending = append(t.pending, t.id.putRows(puts))
+		t.pending = append(t.pending, putRows.of(puts...))
 	}
 	return nil
 }
@@ -108,30 +109,26 @@ func (t *tx) writeSidecar(s *sidecar) {
 	}
 }
 
-func (j journalID) putRows(rows []tableRow) statement {
-	return command(`
-		INSERT INTO eventjournal.sidecar_rows (journal, sidecar, table_name, seq, id, value, version, due, done, chat, created_at,
-			id_key, table_key, open_key, chat_key)
-		SELECT $1::bigint, sidecar, table_name, seq, id, value, version, nullif(due, 'NaN'), nullif(done, 'NaN'), chat, created_at,
-			id_key, table_key, CASE WHEN due <> 'NaN' THEN table_key END, CASE WHEN due <> 'NaN' THEN chat_key END
-		FROM unnest($2::bytea[], $3::bytea[], $4::bigint[], $5::bytea[], $6::bytea[], $7::bigint[], $8::float8[], $9::float8[],
-			$10::bytea[], $11::float8[], $12::bytea[], $13::bytea[], $14::bytea[]
-		) u (sidecar, table_name, seq, id, value, version, due, done, chat, created_at, id_key, table_key, chat_key)
-		ON CONFLICT (id_key) DO UPDATE SET seq = excluded.seq, value = excluded.value, version = excluded.version,
-			due = excluded.due, done = excluded.done, chat = excluded.chat, created_at = excluded.created_at,
-			open_key = excluded.open_key, chat_key = excluded.chat_key`,
-		int64(j),
-		column(rows, func(r tableRow) []byte { return []byte(r.table.Sidecar) }),
-		column(rows, func(r tableRow) []byte { return []byte(r.table.Table) }),
-		column(rows, func(r tableRow) int64 { return r.Seq }),
-		column(rows, func(r tableRow) []byte { return []byte(r.ID) }),
-		column(rows, func(r tableRow) []byte { return []byte(r.Value) }),
-		column(rows, func(r tableRow) int64 { return r.Version }),
-		column(rows, func(r tableRow) float64 { return optionalTime(r.Due, r.HasDue) }),
-		column(rows, func(r tableRow) float64 { return optionalTime(r.Done, r.HasDone) }),
-		column(rows, func(r tableRow) []byte { return []byte(r.Chat) }),
-		column(rows, func(r tableRow) float64 { return r.CreatedAt }),
-		column(rows, func(r tableRow) []byte { return j.rowKey(r.table, r.ID) }),
-		column(rows, func(r tableRow) []byte { return j.tableKey(r.table) }),
-		column(rows, func(r tableRow) []byte { return j.chatKey(r.table, r.Chat) }))
-}
+var putRows = newBulk(`
+	INSERT INTO eventjournal.sidecar_rows (journal, sidecar, table_name, seq, id, value, version, due, done, chat, created_at,
+		id_key, table_key, open_key, chat_key)
+	SELECT journal, sidecar, table_name, seq, id, value, version, nullif(due, 'NaN'), nullif(done, 'NaN'), chat, created_at,
+		id_key, table_key, CASE WHEN due <> 'NaN' THEN table_key END, CASE WHEN due <> 'NaN' THEN chat_key END
+	FROM $ITEMS
+	ON CONFLICT (id_key) DO UPDATE SET seq = excluded.seq, value = excluded.value, version = excluded.version,
+		due = excluded.due, done = excluded.done, chat = excluded.chat, created_at = excluded.created_at,
+		open_key = excluded.open_key, chat_key = excluded.chat_key`,
+	fieldOf("journal", "bigint", func(r tableRow) int64 { return int64(r.journal) }),
+	fieldOf("sidecar", "bytea", func(r tableRow) []byte { return []byte(r.table.Sidecar) }),
+	fieldOf("table_name", "bytea", func(r tableRow) []byte { return []byte(r.table.Table) }),
+	fieldOf("seq", "bigint", func(r tableRow) int64 { return r.Seq }),
+	fieldOf("id", "bytea", func(r tableRow) []byte { return []byte(r.ID) }),
+	fieldOf("value", "bytea", func(r tableRow) []byte { return []byte(r.Value) }),
+	fieldOf("version", "bigint", func(r tableRow) int64 { return r.Version }),
+	fieldOf("due", "float8", func(r tableRow) float64 { return optionalTime(r.Due, r.HasDue) }),
+	fieldOf("done", "float8", func(r tableRow) float64 { return optionalTime(r.Done, r.HasDone) }),
+	fieldOf("chat", "bytea", func(r tableRow) []byte { return []byte(r.Chat) }),
+	fieldOf("created_at", "float8", func(r tableRow) float64 { return r.CreatedAt }),
+	fieldOf("id_key", "bytea", func(r tableRow) []byte { return r.journal.rowKey(r.table, r.ID) }),
+	fieldOf("table_key", "bytea", func(r tableRow) []byte { return r.journal.tableKey(r.table) }),
+	fieldOf("chat_key", "bytea", func(r tableRow) []byte { return r.journal.chatKey(r.table, r.Chat) }))

@@ -32,7 +32,9 @@ type signals struct {
 }
 
 const (
-	announceEvery = 10 * time.Millisecond
+	// The rest after a NOTIFY grows while commits keep coming.
+	minRest = 5 * time.Millisecond
+	maxRest = 40 * time.Millisecond
 	// maxWatchRest is the longest between two looks at a transaction of the app's.
 	maxWatchRest    = 250 * time.Millisecond
 	announceTimeout = 2 * time.Second
@@ -75,20 +77,23 @@ func (g *signals) schedule(note func()) {
 func (g *signals) announceAll() {
 	defer g.announce() // a short-lived writer closes at once
 	var again <-chan time.Time
-	for rest := announceEvery; ; {
+	for rest, look := minRest, minRest; ; {
 		select {
 		case <-g.kick:
-			rest = announceEvery
+			look = minRest
 		case <-again:
-			rest = min(2*rest, maxWatchRest)
+			look = min(2*look, maxWatchRest)
 		case <-g.store.life.Done():
 			return
 		}
 		if again = nil; g.announce() {
-			again = time.After(rest)
+			again = time.After(look)
 		}
-		if sleep(g.store.life, announceEvery) != nil {
+		if sleep(g.store.life, rest) != nil {
 			return
+		}
+		if rest = min(2*rest, maxRest); len(g.kick) == 0 {
+			rest = minRest
 		}
 	}
 }

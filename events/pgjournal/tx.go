@@ -103,6 +103,9 @@ func (t *tx) commit() error {
 	if err := t.ctx.Err(); err != nil {
 		return err
 	}
+	if t.beganWithLease {
+		t.leases.batches.Store(len(t.records) > 1 || t.claimed || len(t.sidecars) > 0)
+	}
 	if c := t.loneChange(); c != nil {
 		return t.commitShared(c)
 	}

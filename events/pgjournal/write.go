@@ -1,17 +1,16 @@
 package pgjournal
 
-// The statements that change records. Each takes any number, and returns a row for
-// each one that no other transaction got to first.
+import "slices"
 
-// progressArrays and progressNames are the arguments that progress returns.
+// The statements that change records. Each returns a row for each change that no
+// other transaction got ahead of.
+
 const (
-	progressArrays = `$1::bytea[], $2::text[], $3::bigint[], $4::bigint[], $5::float8[], $6::float8[], $7::float8[],
-		$8::bytea[], $9::bytea[], $10::float8[], $11::smallint[], $12::smallint[]`
-	progressNames = `id_key, state, attempts, token, next_attempt_at, lease_until, completed_at,
-		owner, last_error, due_at, place, standing`
-	progressValues = `u.state, u.attempts, u.token, u.next_attempt_at, nullif(u.lease_until, 'NaN'), nullif(u.completed_at, 'NaN'),
-		u.owner, u.last_error, u.due_at, u.place, nullif(u.standing, -1)`
 	progressColumns = `state, attempts, token, next_attempt_at, lease_until, completed_at, owner, last_error, due_at, place, standing`
+	progressValues  = `u.state, u.attempts, u.token, u.next_attempt_at, nullif(u.lease_until, 'NaN'), nullif(u.completed_at, 'NaN'),
+		u.owner, u.last_error, u.due_at, u.place, nullif(u.standing, -1)`
+	eventColumns = `journal, seq, id, idempotency_key, type, partition_key, channel, occurred_at, envelope, extra,
+		id_key, dedupe_key, lane, type_lane, scope_lane, line`
 
 	// atKey joins r to the row of u.id_key, if that is still at u.rev. Going by ctid
 	// leaves the planner no way to start from the table.
@@ -19,72 +18,59 @@ const (
 		WHERE r.ctid = located.ctid AND (u.rev = '0' OR r.xmin = u.rev)`
 )
 
-func (j journalID) progress(changes []*change) []any {
-	return []any{
-		column(changes, func(c *change) []byte { return j.key(c.ID) }),
-		column(changes, func(c *change) string { return string(c.State) }),
-		column(changes, func(c *change) int64 { return c.Attempts }),
-		column(changes, func(c *change) int64 { return c.Token }),
-		column(changes, func(c *change) float64 { return c.NextAttemptAt }),
-		column(changes, func(c *change) float64 { return optionalTime(c.LeaseUntil, c.HasLeaseUntil) }),
-		column(changes, func(c *change) float64 { return optionalTime(c.CompletedAt, c.HasCompletedAt) }),
-		column(changes, func(c *change) []byte { return optionalBytes(c.Owner, c.HasOwner) }),
-		column(changes, func(c *change) []byte { return optionalBytes(c.LastError, c.HasLastError) }),
-		column(changes, (*change).DueAt),
-		column(changes, (*change).place),
-		column(changes, (*change).standing),
+var (
+	idKeyField = fieldOf("id_key", "bytea", func(c *change) []byte { return c.journal.key(c.ID) })
+	revField   = fieldOf("rev", "xid", func(c *change) revision { return c.rev })
+
+	progressFields = []field[*change]{
+		idKeyField,
+		fieldOf("state", "text", func(c *change) string { return string(c.State) }),
+		fieldOf("attempts", "bigint", func(c *change) int64 { return c.Attempts }),
+		fieldOf("token", "bigint", func(c *change) int64 { return c.Token }),
+		fieldOf("next_attempt_at", "float8", func(c *change) float64 { return c.NextAttemptAt }),
+		fieldOf("lease_until", "float8", func(c *change) float64 { return optionalTime(c.LeaseUntil, c.HasLeaseUntil) }),
+		fieldOf("completed_at", "float8", func(c *change) float64 { return optionalTime(c.CompletedAt, c.HasCompletedAt) }),
+		fieldOf("owner", "bytea", func(c *change) []byte { return optionalBytes(c.Owner, c.HasOwner) }),
+		fieldOf("last_error", "bytea", func(c *change) []byte { return optionalBytes(c.LastError, c.HasLastError) }),
+		fieldOf("due_at", "float8", (*change).DueAt),
+		fieldOf("place", "smallint", (*change).place),
+		fieldOf("standing", "smallint", (*change).standing),
 	}
-}
+	eventFields = []field[*change]{
+		fieldOf("journal", "bigint", func(c *change) int64 { return int64(c.journal) }),
+		fieldOf("seq", "bigint", func(c *change) int64 { return c.Seq }),
+		fieldOf("id", "bytea", func(c *change) []byte { return []byte(c.ID) }),
+		fieldOf("idempotency_key", "bytea", func(c *change) []byte { return []byte(c.Key) }),
+		fieldOf("type", "bytea", func(c *change) []byte { return []byte(c.Type) }),
+		fieldOf("partition_key", "bytea", func(c *change) []byte { return []byte(c.Partition) }),
+		fieldOf("channel", "bytea", func(c *change) []byte { return optionalBytes(c.Channel, c.HasChannel) }),
+		fieldOf("occurred_at", "float8", func(c *change) float64 { return c.OccurredAt }),
+		fieldOf("envelope", "bytea", func(c *change) []byte { return []byte(c.Envelope) }),
+		fieldOf("extra", "bytea", func(c *change) []byte { return []byte(c.Extra) }),
+		fieldOf("dedupe_key", "bytea", func(c *change) []byte { return c.journal.key(c.Key) }),
+		fieldOf("first", "boolean", func(c *change) bool { return c.first }),
+		fieldOf("lane", "bytea", func(c *change) []byte { return c.journal.lane(channelOf(c.Record)) }),
+		fieldOf("type_lane", "bytea", func(c *change) []byte { return c.journal.typeLane(channelOf(c.Record), c.Type) }),
+		fieldOf("scope_lane", "bytea", func(c *change) []byte { return c.journal.scopeLane(channelOf(c.Record), c.ID) }),
+		fieldOf("line", "bytea", func(c *change) []byte { return c.journal.line(c.Record) }),
+	}
+)
 
 // insertRecords returns each record's seq and revision.
-func (j journalID) insertRecords(changes []*change) statement {
-	return command(`
-		INSERT INTO eventjournal.records (journal, id_key, `+progressColumns+`, line_at,
-			seq, id, idempotency_key, type, partition_key, channel, occurred_at, envelope, extra,
-			dedupe_key, dedupe_rank, lane, type_lane, scope_lane, line)
-		SELECT $28::bigint, u.id_key, `+progressValues+`, CASE u.standing WHEN 2 THEN u.due_at ELSE u.occurred_at END,
-			seq, id, idempotency_key, type, partition_key, channel, occurred_at, envelope, extra,
-			dedupe_key, CASE WHEN first THEN 0 ELSE seq END, lane, type_lane, scope_lane, line
-		FROM unnest(`+progressArrays+`,
-			$13::bigint[], $14::bytea[], $15::bytea[], $16::bytea[], $17::bytea[], $18::bytea[], $19::float8[], $20::bytea[], $21::bytea[],
-			$22::bytea[], $23::boolean[], $24::bytea[], $25::bytea[], $26::bytea[], $27::bytea[]
-		) u (`+progressNames+`,
-			seq, id, idempotency_key, type, partition_key, channel, occurred_at, envelope, extra,
-			dedupe_key, first, lane, type_lane, scope_lane, line)
-		ON CONFLICT DO NOTHING RETURNING seq, xmin`,
-		append(j.progress(changes),
-			column(changes, func(c *change) int64 { return c.Seq }),
-			column(changes, func(c *change) []byte { return []byte(c.ID) }),
-			column(changes, func(c *change) []byte { return []byte(c.Key) }),
-			column(changes, func(c *change) []byte { return []byte(c.Type) }),
-			column(changes, func(c *change) []byte { return []byte(c.Partition) }),
-			column(changes, func(c *change) []byte { return optionalBytes(c.Channel, c.HasChannel) }),
-			column(changes, func(c *change) float64 { return c.OccurredAt }),
-			column(changes, func(c *change) []byte { return []byte(c.Envelope) }),
-			column(changes, func(c *change) []byte { return []byte(c.Extra) }),
-			column(changes, func(c *change) []byte { return j.key(c.Key) }),
-			column(changes, func(c *change) bool { return c.first }),
-			column(changes, func(c *change) []byte { return j.lane(channelOf(c.Record)) }),
-			column(changes, func(c *change) []byte { return j.typeLane(channelOf(c.Record), c.Type) }),
-			column(changes, func(c *change) []byte { return j.scopeLane(channelOf(c.Record), c.ID) }),
-			column(changes, func(c *change) []byte { return j.line(c.Record) }),
-			int64(j))...)
-}
+var insertRecords = newBulk(`
+	INSERT INTO eventjournal.records (`+eventColumns+`, `+progressColumns+`, line_at, dedupe_rank)
+	SELECT `+eventColumns+`, `+progressValues+`,
+		CASE u.standing WHEN 2 THEN u.due_at ELSE u.occurred_at END, CASE WHEN u.first THEN 0 ELSE u.seq END
+	FROM $ITEMS ON CONFLICT DO NOTHING RETURNING seq, xmin`,
+	slices.Concat(progressFields, eventFields)...)
 
-// updateRecords returns each change's number, from 1, and the record's revision. A
-// record stops holding its line when it is finished or may become dormant.
-func (j journalID) updateRecords(changes []*change) statement {
-	return command(`
-		UPDATE eventjournal.records r SET (`+progressColumns+`) = (`+progressValues+`),
-			line_at = CASE u.standing WHEN 2 THEN u.due_at ELSE r.occurred_at END,
-			holds = r.holds AND u.place <> 3 AND u.token > 0
-		FROM unnest(`+progressArrays+`, $13::xid[]) WITH ORDINALITY u (`+progressNames+`, rev, n), `+atKey+`
-		RETURNING u.n, r.xmin`,
-		append(j.progress(changes), column(changes, func(c *change) revision { return c.rev }))...)
-}
+// updateRecords returns each change's number and the record's revision. A record
+// stops holding its line when it is finished or may become dormant.
+var updateRecords = newBulk(`
+	UPDATE eventjournal.records r SET (`+progressColumns+`) = (`+progressValues+`),
+		line_at = CASE u.standing WHEN 2 THEN u.due_at ELSE r.occurred_at END,
+		holds = r.holds AND u.place <> 3 AND u.token > 0
+	FROM $ITEMS, `+atKey+` RETURNING u.n, r.xmin`,
+	append(slices.Clip(progressFields), revField)...)
 
-func (j journalID) deleteRecords(changes []*change) statement {
-	return command(`DELETE FROM eventjournal.records r USING unnest($1::bytea[], $2::xid[]) u (id_key, rev), `+atKey+` RETURNING 1`,
-		column(changes, func(c *change) []byte { return j.key(c.ID) }),
-		column(changes, func(c *change) revision { return c.rev }))
-}
+var deleteRecords = newBulk(`DELETE FROM eventjournal.records r USING $ITEMS, `+atKey+` RETURNING 1`, idKeyField, revField)
