@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"math"
 	"strings"
 	"time"
 
@@ -168,6 +169,7 @@ func parsePayload(text string) (json.RawMessage, error) {
 }
 
 func parseEnvelope(t *tidier, text string) (env events.Envelope, err error) {
+	unknown := t.unknown
 	if text, err = t.tidy(text, &envelopeShape); err != nil {
 		return env, err
 	}
@@ -177,5 +179,19 @@ func parseEnvelope(t *tidier, text string) (env events.Envelope, err error) {
 	if strings.TrimSpace(env.Type) == "" {
 		return env, errors.New(`"eventType" is missing or blank, and each envelope needs one`)
 	}
-	return env, nil
+	if t.unknown > unknown || !wholeMillis(valueOf(members(text), "occurredAt")) || env.SchemaVersion >= math.MaxInt32 {
+		return env, nil
+	}
+	// The fields hold everything. Without the text that it was read from, which the
+	// defaults would have to be merged into, it is appended several times as fast.
+	return events.Envelope{
+		ID: env.ID, Type: env.Type, SchemaVersion: env.SchemaVersion, OccurredAt: env.OccurredAt, Context: env.Context,
+		CorrelationID: env.CorrelationID, CausationID: env.CausationID, IdempotencyKey: env.IdempotencyKey,
+		PartitionKey: env.PartitionKey, Payload: env.Payload,
+	}, nil
+}
+
+// wholeMillis reports whether a time, as JSON text, is absent or an ordinary one.
+func wholeMillis(text string) bool {
+	return len(text) <= len("9999999999999") && strings.Trim(text, "0123456789") == ""
 }

@@ -165,7 +165,9 @@ func csvCell(text string, terminal bool) string {
 	if terminal || !utf8.ValidString(text) {
 		text = console.Escape(text)
 	}
-	text = formulaAfterSeparator.ReplaceAllString(text, "$1'$2")
+	if strings.ContainsAny(text, ";\t\r\n") {
+		text = formulaAfterSeparator.ReplaceAllString(text, "$1'$2")
+	}
 	first, _ := jsonx.DecodeRune(strings.TrimLeftFunc(text, func(r rune) bool { return unicode.IsSpace(r) || unicode.IsControl(r) }) + " ")
 	if strings.ContainsRune("=+-@＝＋－＠", first) || strings.HasPrefix(text, "\t") || strings.HasPrefix(text, "\r") {
 		return "'" + text

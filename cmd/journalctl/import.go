@@ -76,6 +76,9 @@ func (a *app) importLines(ctx context.Context, j *events.Journal, lines *feed[ex
 		}
 	}
 	err := lines.run(ctx, a, j)
+	if err == nil && records+sidecars+skipped == 0 {
+		a.err.Line("the input is empty; if the journal that it came from is not, its export failed")
+	}
 	added := plural(records, "record") + " and " + plural(sidecars, "sidecar")
 	switch {
 	case err != nil:

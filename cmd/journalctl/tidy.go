@@ -42,6 +42,8 @@ type tidier struct {
 	exported bool
 	// keepUnknown is the --keep-unknown-keys flag.
 	keepUnknown bool
+	// unknown counts the unknown keys that were kept.
+	unknown int
 	// note is told of what was accepted with a doubt, once for each topic.
 	note  func(text string)
 	noted map[string]bool
@@ -103,6 +105,7 @@ func (t *tidier) tidy(text string, s *shape) (string, error) {
 			if err := t.unknownKey(m.key, all, s); err != nil {
 				return "", err
 			}
+			t.unknown++
 			continue
 		}
 		if valueOf(all, m.key) != m.value && !t.keepUnknown {

@@ -163,6 +163,8 @@ func JSON(text string) (string, error) {
 		reason = `JSON needs straight double quotes (")`
 	case strings.ContainsRune("}]", first) && strings.HasSuffix(strings.TrimSpace(before), ","):
 		reason = "JSON allows no comma before " + string(first)
+	case strings.HasPrefix(rest, "NaN") || strings.HasPrefix(rest, "Infinity"):
+		reason = "JSON has no NaN or Infinity; write null, or a string"
 	case first == '/' || first == '#':
 		reason = "JSON allows no comments"
 	case first > unicode.MaxASCII && !unicode.IsLetter(first):
