@@ -1,0 +1,262 @@
+//go:build unix
+
+package redisstore_test
+
+import (
+	"bufio"
+	"context"
+	"encoding/json"
+	"flag"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/eventjournal/eventjournal/events/durability"
+	"github.com/eventjournal/eventjournal/events/durability/engine"
+	"github.com/eventjournal/eventjournal/events/durability/redisstore"
+	"github.com/eventjournal/eventjournal/events/durability/throttle"
+	"github.com/eventjournal/eventjournal/events/sharedjournal"
+)
+
+var rounds = flag.Int("rounds", 2, "how many times the replicas' test goes through its faults")
+
+const (
+	replicaDir = "REDISSTORE_TEST_REPLICA_DIR"
+	replicaURL = "REDISSTORE_TEST_REPLICA_URL"
+	chatCount  = 8
+)
+
+func TestMain(m *testing.M) {
+	if dir := os.Getenv(replicaDir); dir != "" {
+		if err := runReplica(dir, os.Getenv(replicaURL), os.Args[1]); err != nil {
+			fmt.Fprintln(os.Stderr, "replica:", err)
+			os.Exit(1)
+		}
+		return
+	}
+	os.Exit(m.Run())
+}
+
+// fileProvider delivers a send by appending "<chat> <content>" to a file.
+type fileProvider struct{ file *os.File }
+
+func (p fileProvider) Send(_ context.Context, out engine.Outbound) (engine.Ref, error) {
+	_, err := fmt.Fprintf(p.file, "%s %s\n", out.ChatID, out.Content)
+	return engine.Ref{ID: out.Key}, err
+}
+
+// runReplica is a bot that answers message n with 2n and 2n+1. It receives each
+// number on its standard input, and prints it once Receive has returned nil.
+func runReplica(dir, url, name string) error {
+	ctx := context.Background()
+	journal, err := sharedjournal.Open(ctx, filepath.Join(dir, "bot.json"), nil)
+	if err != nil {
+		return err
+	}
+	store, err := redisstore.Open(ctx, url, nil)
+	if err != nil {
+		return err
+	}
+	backend, err := durability.New(journal, &durability.Options{Outbox: store})
+	if err != nil {
+		return err
+	}
+	delivered, err := os.OpenFile(filepath.Join(dir, "delivered"), os.O_WRONLY|os.O_APPEND, 0)
+	if err != nil {
+		return err
+	}
+	bot, err := engine.New(backend, engine.Config{
+		InstanceID: name, Provider: fileProvider{delivered}, MaxAttempts: -1, Lease: 3 * time.Second,
+		Backoff:  func(int) time.Duration { return 50 * time.Millisecond },
+		Throttle: throttle.Options{Global: throttle.Rate{PerSecond: 2000, Burst: 20}, Store: store},
+		Handler: func(ctx context.Context, m *engine.Message) error {
+			var n int
+			err := json.Unmarshal(m.Payload, &n)
+			for i := 0; i < 2 && err == nil; i++ {
+				_, err = m.Reply(ctx, 2*n+i)
+			}
+			return err
+		},
+	})
+	if err != nil {
+		return err
+	}
+	ended := make(chan error, 2)
+	go func() { ended <- bot.Run(ctx) }()
+	go func() {
+		var err error
+		for lines := bufio.NewScanner(os.Stdin); err == nil && lines.Scan(); {
+			n, _ := strconv.Atoi(lines.Text())
+			if err = bot.Receive(ctx, engine.Inbound{Key: lines.Text(), ChatID: chatOf(n), Payload: []byte(lines.Text())}); err == nil {
+				fmt.Println(n)
+			}
+		}
+		ended <- err
+	}()
+	return <-ended
+}
+
+func chatOf(message int) string { return strconv.Itoa(message % chatCount) }
+
+type replica struct {
+	cmd  *exec.Cmd
+	in   io.Writer
+	acks *bufio.Reader
+}
+
+// fleet is three replicas, and a platform that redelivers what was not acknowledged.
+type fleet struct {
+	t        *testing.T
+	dir, url string
+	mu       sync.Mutex
+	replicas [3]*replica
+	messages int // how many were acknowledged
+}
+
+// replace starts replica i, after killing the one that has its name.
+func (f *fleet) replace(i int) {
+	f.kill(i)
+	cmd := exec.Command(os.Args[0], fmt.Sprint("replica-", i))
+	cmd.Env, cmd.Stderr = append(os.Environ(), replicaDir+"="+f.dir, replicaURL+"="+f.url), os.Stderr
+	in, err := cmd.StdinPipe()
+	require.NoError(f.t, err)
+	out, err := cmd.StdoutPipe()
+	require.NoError(f.t, err)
+	require.NoError(f.t, cmd.Start())
+	r := &replica{cmd, in, bufio.NewReader(out)}
+	require.True(f.t, r.deliver(0), "the replica did not start") // a redelivery, for all but the first
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.replicas[i] = r
+}
+
+func (f *fleet) kill(i int) {
+	if r := f.replicas[i]; r != nil {
+		_ = r.cmd.Process.Kill()
+		_ = r.cmd.Wait()
+		assert.False(f.t, r.cmd.ProcessState.Exited(), "a replica ended by itself")
+	}
+}
+
+func (r *replica) deliver(message int) bool {
+	fmt.Fprintln(r.in, message)
+	_, err := r.acks.ReadString('\n')
+	return err == nil
+}
+
+// feed gives each message to any replica until ctx ends, and some of them twice.
+func (f *fleet) feed(ctx context.Context) {
+	random := rand.New(rand.NewPCG(1, 2))
+	for acked := true; (ctx.Err() == nil || !acked) && f.t.Context().Err() == nil; time.Sleep(10 * time.Millisecond) {
+		f.mu.Lock()
+		r := f.replicas[random.IntN(len(f.replicas))]
+		f.mu.Unlock()
+		if acked = r.deliver(f.messages); acked {
+			if f.messages++; random.IntN(5) == 0 {
+				r.deliver(random.IntN(f.messages))
+			}
+		}
+	}
+}
+
+func (f *fleet) delivered() []string {
+	data, _ := os.ReadFile(filepath.Join(f.dir, "delivered"))
+	lines := strings.Split(string(data), "\n")
+	return lines[:len(lines)-1]
+}
+
+// awaitProgress returns once the replicas have delivered more by themselves.
+func (f *fleet) awaitProgress() {
+	want := len(f.delivered()) + 30
+	require.Eventually(f.t, func() bool { return len(f.delivered()) >= want }, patience, 5*time.Millisecond)
+}
+
+func TestReplicasLoseNothingThroughKillsCutsAndRestarts(t *testing.T) {
+	t.Parallel()
+	s := startServer(t)
+	f := &fleet{t: t, dir: t.TempDir(), url: s.url()}
+	require.NoError(t, os.WriteFile(filepath.Join(f.dir, "delivered"), nil, 0o600))
+	var feeder sync.WaitGroup
+	t.Cleanup(func() {
+		for i := range f.replicas {
+			f.kill(i)
+		}
+		feeder.Wait()
+	})
+	for i := range f.replicas {
+		f.replace(i)
+	}
+	feeding, stopFeeding := context.WithCancel(t.Context())
+	defer stopFeeding()
+	feeder.Go(func() { f.feed(feeding) })
+
+	for range *rounds {
+		for i := range f.replicas {
+			f.awaitProgress()
+			f.replace(i)
+			for range 20 {
+				require.NoError(t, s.client.ClientKillByFilter(t.Context(), "TYPE", "normal").Err())
+				time.Sleep(3 * time.Millisecond)
+			}
+		}
+		f.awaitProgress()
+		s.kill()
+		time.Sleep(300 * time.Millisecond)
+		s.start()
+	}
+	f.awaitProgress()
+	stopFeeding()
+	feeder.Wait()
+
+	journal, err := sharedjournal.Open(t.Context(), filepath.Join(f.dir, "bot.json"), nil)
+	require.NoError(t, err)
+	defer func() { assert.NoError(t, journal.Close()) }()
+	backend, err := durability.New(journal, &durability.Options{Outbox: newStore(t, s.client, redisstore.Options{})})
+	require.NoError(t, err)
+	require.EventuallyWithT(t, func(c *assert.CollectT) {
+		stats, err := journal.Stats(t.Context())
+		require.NoError(c, err)
+		require.Equal(c, f.messages, stats.Total.Done)
+		for send, err := range backend.Outbox().List(t.Context(), &durability.OutboxListOptions{Open: true}) {
+			require.FailNow(c, "a send is still open", "%s is %s (%v)", send.Key, send.State, err)
+		}
+	}, patience, 50*time.Millisecond)
+	checkReplies(t, f, backend.Outbox())
+}
+
+// checkReplies finds none twice, none out of order, and none missing unless unknown.
+func checkReplies(t *testing.T, f *fleet, outbox *durability.Outbox) {
+	arrived, next := map[int]bool{}, map[string]int{}
+	for _, line := range f.delivered() {
+		var chat string
+		var reply int
+		_, err := fmt.Sscan(line, &chat, &reply)
+		require.NoError(t, err)
+		require.Equal(t, chatOf(reply/2), chat)
+		require.GreaterOrEqual(t, reply, next[chat], "chat %s got a reply twice or out of order", chat)
+		arrived[reply], next[chat] = true, reply+1
+	}
+	unknown := 0
+	for reply := range 2 * f.messages {
+		send, err := outbox.Get(t.Context(), fmt.Sprintf("%d:%d", reply/2, reply%2))
+		require.NoError(t, err)
+		if send.State == durability.Unknown {
+			unknown++
+			continue
+		}
+		require.Equal(t, durability.Sent, send.State, send.Key)
+		require.True(t, arrived[reply], "%s is sent, and never arrived", send.Key)
+	}
+	t.Logf("%d messages: %d of %d replies arrived, and %d are marked unknown", f.messages, len(arrived), 2*f.messages, unknown)
+}
