@@ -151,7 +151,10 @@ func (c *change[T]) selected(ctx context.Context, a *app, j *events.Journal, any
 			return nil, err
 		}
 		refusal := c.refuse(item, now)
-		if state := c.state(item); refusal == nil && !anyState && !slices.Contains(c.usual, state) {
+		if state := c.state(item); !anyState && !slices.Contains(c.usual, state) {
+			if refusal != nil {
+				continue // nobody expects a purge to take pending events
+			}
 			refusal = fmt.Errorf("it is %s, and a bulk %s takes that state only with --state %[1]s", state, c.verb)
 		}
 		if refusal != nil {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/eventjournal/eventjournal/events"
 	"github.com/eventjournal/eventjournal/events/memjournal"
+	"github.com/eventjournal/eventjournal/internal/filestore"
 )
 
 // copyMark is a sidecar that the destination has from the copy's commit until it
@@ -47,6 +48,9 @@ func (a *app) copyJournal(ctx context.Context, src *events.Journal, srcName, dst
 		return err
 	}
 	defer moment.Close() //nolint:errcheck // it holds nothing but memory
+	if err := createLike(ctx, dstName, srcName, moment); err != nil {
+		return err
+	}
 	var want contents
 	err = a.withJournal(ctx, dstName, creating, func(dst *events.Journal) error {
 		resume, err := checkDestination(ctx, dst, dstName)
@@ -87,6 +91,19 @@ func (a *app) copyJournal(ctx context.Context, src *events.Journal, srcName, dst
 	return a.reportCopy(ctx, src, srcName, want)
 }
 
+// createLike starts a new file with the mode and owner of the source's, so that a
+// copy made by root does not lock the app out.
+func createLike(ctx context.Context, dst, src string, empty *events.Journal) error {
+	if isPostgres(dst) || isPostgres(src) || journalExists(dst) {
+		return nil
+	}
+	if err := checkPath(dst, creating); err != nil {
+		return err
+	}
+	_, err := filestore.Install(ctx, dst, empty, filestore.InstallOptions{Like: src})
+	return err
+}
+
 // step names one stage of long work on stderr, and shows that it goes on.
 func (a *app) step(label string, work func() error) error {
 	a.err.Line("%s", label)
@@ -123,7 +140,7 @@ type contents struct {
 }
 
 func (c contents) String() string {
-	return plural(c.records, "record") + " and " + plural(c.sidecars, "sidecar")
+	return plural(c.records, "event") + " and " + plural(c.sidecars, "sidecar")
 }
 
 func (a *app) summarise(ctx context.Context, j *events.Journal, label string, records int) (contents, error) {
@@ -159,7 +176,7 @@ func (a *app) reportCopy(ctx context.Context, src *events.Journal, srcName strin
 		a.err.Line("warning: %s changed during the copy, and those changes are not in it; to move an app, stop it and copy to a new journal", displayName(srcName))
 	}
 	if a.json {
-		return a.out.JSON(object{}.num("records", int64(copied.records)).num("sidecars", int64(copied.sidecars)).flag("sourceChanged", now != copied).json())
+		return a.out.JSON(object{}.num("events", int64(copied.records)).num("sidecars", int64(copied.sidecars)).flag("sourceChanged", now != copied).json())
 	}
 	a.out.Line("copied and verified %s", copied)
 	return nil

@@ -79,12 +79,12 @@ func (a *app) importLines(ctx context.Context, j *events.Journal, lines *feed[ex
 	if err == nil && records+sidecars+skipped == 0 {
 		a.err.Line("the input is empty; if the journal that it came from is not, its export failed")
 	}
-	added := plural(records, "record") + " and " + plural(sidecars, "sidecar")
+	added := plural(records, "event") + " and " + plural(sidecars, "sidecar")
 	switch {
 	case err != nil:
 		return fmt.Errorf("%w; %s went in before it, and the import can be run again", err, added)
 	case a.json:
-		return a.out.JSON(object{}.num("records", int64(records)).num("sidecars", int64(sidecars)).num("skipped", int64(skipped)).json())
+		return a.out.JSON(object{}.num("events", int64(records)).num("sidecars", int64(sidecars)).num("skipped", int64(skipped)).json())
 	case skipped > 0:
 		a.out.Line("imported %s; passed over %d that the journal already has", added, skipped)
 	default:

@@ -2,7 +2,9 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"io/fs"
 	"log/slog"
 	neturl "net/url"
 	"strings"
@@ -34,6 +36,9 @@ func (a *app) openPostgres(ctx context.Context, url string, mode access) (*event
 	}
 	open := func(readOnly bool) (*events.Journal, error) {
 		j, err := pgjournal.Open(ctx, url, &pgjournal.Options{ReadOnly: readOnly, Logger: a.logger(slog.LevelWarn)})
+		if errors.Is(err, fs.ErrNotExist) && !errors.As(err, new(*fs.PathError)) {
+			return nil, fmt.Errorf("there is no journal at %s; check the database, and the journal's name in ?journal=NAME", name)
+		}
 		if err != nil {
 			return nil, fmt.Errorf("%s: %w", name, err)
 		}

@@ -198,3 +198,26 @@ func TestACommandDiesWithItsWorker(t *testing.T) {
 	_, err := io.ReadAll(output)
 	assert.NoError(t, err, "the command still has its output open")
 }
+
+func TestFilesKeepTheJournalsOwnerAndMode(t *testing.T) {
+	t.Parallel()
+	path := testenv.Golden(t, "v2-bot")
+	dir, owner := filepath.Dir(path), os.Geteuid()
+	if owner == 0 {
+		owner = 1234
+		require.NoError(t, os.Chown(path, owner, owner))
+	}
+	require.NoError(t, os.Chmod(path, 0o660))
+	journalctl(t, "", "append", path, "--type", "t")
+	journalctl(t, "", "compact", path)
+	journalctl(t, "", "copy", path, filepath.Join(dir, "events-copy.json"))
+	files, err := filepath.Glob(filepath.Join(dir, "events*"))
+	require.NoError(t, err)
+	require.Greater(t, len(files), 2)
+	for _, file := range files {
+		info, err := os.Stat(file)
+		require.NoError(t, err)
+		assert.Equal(t, os.FileMode(0o660), info.Mode(), file)
+		assert.EqualValues(t, owner, info.Sys().(*syscall.Stat_t).Uid, file)
+	}
+}

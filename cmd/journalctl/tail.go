@@ -69,7 +69,7 @@ func newTailer(a *app, o events.ListOptions) *tailer {
 			console.Column{Title: "STATE     ", Style: stateStyle}, // as wide as any state, so that rows stay aligned
 			console.Column{Title: "ID"},
 			console.Column{Title: "TYPE", Min: 10, Drop: 2},
-			console.Column{Title: "DETAIL", Min: 10},
+			console.Column{Title: "DETAIL", Min: 8},
 		),
 	}
 }
