@@ -50,7 +50,7 @@ type Queue struct {
 	crowd int
 }
 
-var calls = sync.Pool{New: func() any { return &Call{wake: make(chan struct{}, 1)} }}
+var calls = sync.Pool{New: func() any { return new(Call) }}
 
 // Do queues fn and returns its result. If the call comes to lead, Do calls lead
 // with it. Lead either takes a batch and sets each Err, or takes none and sets
@@ -63,7 +63,7 @@ func (q *Queue) Do(ctx context.Context, fn func(driver.Tx) error, lead func(*Cal
 		q.finish(c)
 	}
 	err := c.Err
-	c.Ctx, c.Fn, c.Err = nil, nil, nil
+	*c = Call{}
 	calls.Put(c)
 	return err
 }
@@ -76,7 +76,8 @@ func (q *Queue) await(c *Call) (leads bool) {
 		q.led = true
 		return true
 	}
-	q.waiting = append(q.waiting, c)
+	// The channel is not pooled: one made in a synctest bubble is fatal outside it.
+	c.wake, q.waiting = make(chan struct{}, 1), append(q.waiting, c)
 	for c.status == queued || c.status == taken {
 		done := c.Ctx.Done()
 		if c.status == taken {
