@@ -1,8 +1,12 @@
 package codec
 
 import (
+	"bytes"
+	"errors"
+	"fmt"
 	"io"
 	"iter"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -228,4 +232,26 @@ func WriteSnapshot(w io.Writer, head Head, records iter.Seq[*driver.Record], sid
 	}
 	_, err := w.Write(append(b, "}\n"...))
 	return err
+}
+
+// CompareSnapshot returns an error unless a snapshot file reads as exactly these
+// records and sidecars.
+func CompareSnapshot(text string, records iter.Seq[*driver.Record], sidecars []NamedValue) error {
+	want, same := slices.Collect(records), true
+	var a, b []byte
+	read, faults := ReadSnapshot(text, func(r *driver.Record) {
+		if same = same && len(want) > 0; same {
+			a, b = AppendRecord(a[:0], r), AppendRecord(b[:0], want[0])
+			same, want = bytes.Equal(a, b), want[1:]
+		}
+	})
+	if len(faults) > 0 {
+		return fmt.Errorf("the new file does not read back, at byte %d: %s", faults[0].Offset, faults[0].Reason)
+	}
+	if !same || len(want) > 0 || !slices.EqualFunc(read.Sidecars, sidecars, func(x, y NamedValue) bool {
+		return bytes.Equal(x.appendMember(nil), y.appendMember(nil))
+	}) {
+		return errors.New("the new file reads back differently from what was written; check the disk")
+	}
+	return nil
 }

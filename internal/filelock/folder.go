@@ -24,9 +24,11 @@ type Folder struct {
 	// These are absolute paths.
 	Dir, Snapshot, Log, Flock, Mutex, PIDLock string
 
-	newMode fs.FileMode
-	handle  string // in the names of this handle's own files
-	temps   atomic.Int64
+	// NewAccess is the files' mode and owner if the journal does not exist yet.
+	NewAccess vfs.Access
+
+	handle string // in the names of this handle's own files
+	temps  atomic.Int64
 }
 
 // NewFolder returns the files of the journal at an absolute path. NewMode is their
@@ -35,7 +37,7 @@ func NewFolder(fsys vfs.FS, path string, newMode fs.FileMode) *Folder {
 	return &Folder{
 		FS: fsys, Dir: filepath.Dir(path), Snapshot: path,
 		Log: path + ".log", Flock: path + ".flock", Mutex: path + ".mutex", PIDLock: path + ".lock",
-		newMode: newMode, handle: strings.ToLower(rand.Text()[:10]),
+		NewAccess: vfs.Access{Mode: newMode, UID: -1, GID: -1}, handle: strings.ToLower(rand.Text()[:10]),
 	}
 }
 
@@ -54,7 +56,7 @@ func (f *Folder) SnapshotAccess() (vfs.Access, error) {
 			return info.Access, err
 		}
 	}
-	return vfs.Access{Mode: f.newMode, UID: -1, GID: -1}, nil
+	return f.NewAccess, nil
 }
 
 // Access is SnapshotAccess for the journal's other files, which their owner must

@@ -90,6 +90,8 @@ type image struct {
 	head     codec.Head
 	frozen   *state.Frozen
 	unfolded []codec.NamedValue
+	// readBack has the file checked before it is installed.
+	readBack bool
 }
 
 // image captures the state for a snapshot that continues this lineage.
@@ -98,7 +100,7 @@ func (r *replica) image() image {
 	if !r.intact {
 		head.Lineage = rand.Text()
 	}
-	return image{head, r.state.Freeze(), r.entries.unfolded(r.state)}
+	return image{head: head, frozen: r.state.Freeze(), unfolded: r.entries.unfolded(r.state)}
 }
 
 // rewriteImage captures the state for a snapshot that others must read afresh.
@@ -132,12 +134,15 @@ func (w *snapshotWriter) Write(p []byte) (int, error) {
 	return n, err
 }
 
-func (img *image) write(w *snapshotWriter) error {
-	var sidecars []codec.NamedValue
+func (img *image) sidecars() (values []codec.NamedValue) {
 	for name, sidecar := range img.frozen.Sidecars() {
-		sidecars = append(sidecars, codec.NamedValue{Name: name, Sidecar: sidecar})
+		values = append(values, codec.NamedValue{Name: name, Sidecar: sidecar})
 	}
-	if err := codec.WriteSnapshot(w, img.head, img.frozen.Records(), append(sidecars, img.unfolded...)); err != nil {
+	return append(values, img.unfolded...)
+}
+
+func (img *image) write(w *snapshotWriter) error {
+	if err := codec.WriteSnapshot(w, img.head, img.frozen.Records(), img.sidecars()); err != nil {
 		return err
 	}
 	_ = w.file.Touch(markedTime(img.head, w.size)) // without the mark, others reload
@@ -151,6 +156,9 @@ func (s *Store) writeSnapshot(ctx context.Context, img *image, flushEvery int64)
 	}
 	if err = img.write(&snapshotWriter{ctx: ctx, file: t.file, flushEvery: flushEvery}); err == nil {
 		err = t.finish()
+	}
+	if err == nil && img.readBack {
+		err = img.check(t)
 	}
 	if err != nil {
 		t.discard()

@@ -216,6 +216,9 @@ func (s *State) Freeze() *Frozen {
 	return f
 }
 
+// Len returns the numbers of records and sidecars.
+func (f *Frozen) Len() (records, sidecars int) { return f.records.Len(), len(f.sidecars) }
+
 // Records yields the records in append order.
 func (f *Frozen) Records() iter.Seq[*driver.Record] {
 	return func(yield func(*record) bool) {

@@ -1,0 +1,168 @@
+//go:build linux || darwin
+
+package filestore_test
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/eventjournal/eventjournal/events"
+	"github.com/eventjournal/eventjournal/internal/filestore"
+)
+
+// running returns a journal with a and b in its snapshot, and c after them.
+func running(t *testing.T, cfg filestore.Config) (*events.Journal, string) {
+	path := newPath(t)
+	j := open(t, path, cfg)
+	add(t, j, "a", "b")
+	require.NoError(t, j.Compact(t.Context()))
+	add(t, j, "c")
+	return j, path
+}
+
+func TestAFileDeletedUnderARunningAppIsWrittenAgain(t *testing.T) {
+	for name, harm := range map[string]func(path string) error{
+		"snapshot":    os.Remove,
+		"log":         func(path string) error { return os.RemoveAll(path + ".log") },
+		"log emptied": func(path string) error { return os.WriteFile(path+".log", nil, 0o600) },
+		"lock files": func(path string) error {
+			ours, err := filepath.Glob(path + ".go-*")
+			for _, file := range append(ours, path+".flock", path+".lock") {
+				if err := os.RemoveAll(file); err != nil {
+					return err
+				}
+			}
+			return err
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			eachJournal(t, func(t *testing.T, cfg filestore.Config) {
+				cfg.FileMode = 0o640
+				j, path := running(t, cfg)
+				require.NoError(t, harm(path))
+				require.Equal(t, lines("a b c"), ids(t, j))
+				add(t, j, "d")
+				require.Equal(t, lines("a b c d"), idsOnDisk(t, path))
+			})
+		})
+	}
+}
+
+func TestAMissingSnapshotIsNoticedAtOpen(t *testing.T) {
+	path := newPath(t)
+	write(t, path, `{"version":1,"records":[`+nodeRecord("a", "pending")+`]}`)
+	add(t, open(t, path, shared), "b")
+	orphan := newPath(t)
+	write(t, orphan+".log", read(t, path+".log"))
+	requireRefused(t, orphan, orphan+".log", "snapshot that held the earlier ones is missing")
+}
+
+func TestAJournalDeletedWholeStartsAgain(t *testing.T) {
+	j, path := running(t, shared)
+	for _, name := range names(t, path) {
+		require.NoError(t, os.Remove(filepath.Join(filepath.Dir(path), name)))
+	}
+	add(t, j, "d")
+	require.Equal(t, []string{"d"}, ids(t, j))
+	require.Equal(t, []string{"d"}, idsOnDisk(t, path))
+}
+
+func TestAnEditOfTheSnapshotIsSeenAndKept(t *testing.T) {
+	for name, save := range map[string]func(t *testing.T, path, text string){
+		"in place": write,
+		"by rename": func(t *testing.T, path, text string) {
+			write(t, path+"~", text)
+			require.NoError(t, os.Rename(path+"~", path))
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			eachJournal(t, func(t *testing.T, cfg filestore.Config) {
+				j, path := running(t, cfg)
+				save(t, path, strings.ReplaceAll(read(t, path), `"b"`, `"B"`))
+				add(t, j, "d")
+				require.NoError(t, j.Compact(t.Context()))
+				require.Equal(t, lines("a B c d"), idsOnDisk(t, path))
+			})
+		})
+	}
+}
+
+// A process that slept through the edit sees only a snapshot of its own lineage.
+func TestAnEditIsNotHiddenByACompaction(t *testing.T) {
+	for _, editFirst := range []bool{true, false} {
+		sleeper, path := running(t, shared)
+		edit := func() {
+			write(t, path+"~", strings.ReplaceAll(read(t, path), `"b"`, `"B"`))
+			require.NoError(t, os.Rename(path+"~", path))
+		}
+		if editFirst {
+			edit()
+		}
+		require.NoError(t, open(t, path, shared).Compact(t.Context()))
+		if !editFirst {
+			edit()
+		}
+		require.Equal(t, lines("a B c"), ids(t, sleeper))
+	}
+}
+
+func TestFilesCopiedBackUnderARunningAppAreFollowed(t *testing.T) {
+	j, path := running(t, shared)
+	snapshot, log := read(t, path), read(t, path+".log")
+	add(t, j, "d")
+	require.NoError(t, j.Compact(t.Context()))
+	add(t, j, "e")
+
+	write(t, path, snapshot)
+	_, _, err := j.Append(t.Context(), event("f"), nil)
+	require.ErrorIs(t, err, events.ErrCorrupt, "an old snapshot beside a newer log lacks changes")
+
+	write(t, path+".log", log)
+	add(t, j, "f")
+	require.Equal(t, lines("a b c f"), ids(t, j))
+	require.Equal(t, lines("a b c f"), idsOnDisk(t, path))
+}
+
+func TestALogOverwrittenInPlaceIsReadAgain(t *testing.T) {
+	path := newPath(t)
+	j := open(t, path, shared)
+	add(t, j, "a", "b")
+	write(t, path+".log", strings.ReplaceAll(read(t, path+".log"), "\n", "\r\n"))
+	add(t, j, "c")
+	require.Equal(t, lines("a b c"), idsOnDisk(t, path))
+}
+
+func TestASnapshotEmptiedUnderARunningAppIsRefused(t *testing.T) {
+	eachJournal(t, func(t *testing.T, cfg filestore.Config) {
+		j, path := running(t, cfg)
+		snapshot := read(t, path)
+		write(t, path, "")
+		_, _, err := j.Append(t.Context(), event("d"), nil)
+		require.ErrorIs(t, err, events.ErrCorrupt)
+		require.Empty(t, read(t, path))
+
+		write(t, path, snapshot)
+		add(t, j, "d")
+		require.Equal(t, lines("a b c d"), idsOnDisk(t, path))
+	})
+}
+
+func TestARunningAppFollowsARestore(t *testing.T) {
+	j, path := running(t, shared)
+	backup := newPath(t)
+	_, err := filestore.Install(t.Context(), backup, j, filestore.InstallOptions{})
+	require.NoError(t, err)
+	add(t, j, "d")
+
+	_, err = filestore.Install(t.Context(), path, open(t, backup, readOnly), filestore.InstallOptions{})
+	require.ErrorIs(t, err, os.ErrExist)
+	done, err := filestore.Install(t.Context(), path, open(t, backup, readOnly), filestore.InstallOptions{Overwrite: true, Keep: true})
+	require.NoError(t, err)
+	add(t, j, "e")
+	require.Equal(t, lines("a b c e"), idsOnDisk(t, path))
+	require.Equal(t, lines("a b c d"), idsOnDisk(t, done.Kept))
+}

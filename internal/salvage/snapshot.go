@@ -1,0 +1,193 @@
+package salvage
+
+import (
+	"fmt"
+	"regexp"
+	"strings"
+
+	"github.com/eventjournal/eventjournal/events/driver"
+	"github.com/eventjournal/eventjournal/internal/codec"
+	"github.com/eventjournal/eventjournal/internal/jsonx"
+)
+
+func (r *reader) readSnapshot() {
+	text, where := r.snapshot.Text, cursor{file: &r.snapshot}
+	content, faults := codec.ReadSnapshot(text, r.put)
+	r.head = content.Head
+	for _, fault := range faults {
+		r.Faults = append(r.Faults, where.at(fault.Offset, fault.Reason))
+		r.Foreign = r.Foreign || strings.HasPrefix(fault.Reason, codec.ReasonVersion)
+	}
+	for _, v := range content.Sidecars {
+		r.sidecars.set(v, r.snapshotPlace(v.Name), 0)
+	}
+	if r.snapshotDamaged = len(faults) > 0; r.snapshotDamaged && !r.Foreign {
+		r.scavenge()
+	}
+}
+
+// snapshotPlace returns a function that finds a sidecar in the snapshot, which is
+// worth doing only for a fault.
+func (r *reader) snapshotPlace(name string) func() Finding {
+	return func() Finding {
+		where := cursor{file: &r.snapshot}
+		return where.at(max(0, strings.LastIndex(r.snapshot.Text, jsonx.Quote(name))), "")
+	}
+}
+
+var (
+	// recordStart finds a record as Node, we or a sorting formatter would begin it.
+	recordStart   = regexp.MustCompile(`\{\s*"(envelope|attempts)"\s*:`)
+	sidecarsStart = regexp.MustCompile(`"sidecars"\s*:\s*\{`)
+	logSeqMember  = regexp.MustCompile(`"logSeq"\s*:\s*(\d{1,15})\s*\}\s*$`)
+	closed        = regexp.MustCompile(`(\]|\}|"logSeq"\s*:\s*\d+)\s*\}\s*$`)
+)
+
+// scavenge reads a damaged snapshot again, taking each record by itself.
+func (r *reader) scavenge() {
+	text, where := r.snapshot.Text, cursor{file: &r.snapshot}
+	// Ours have one record a line, which tells a record from a payload that looks like one.
+	byLine := r.head.Lineage != "" && strings.Contains(text[:min(len(text), codec.HeadBytes)], "\"records\":[\n{")
+	end, found := 0, 0
+	skipped := func(from, to int) {
+		part := text[from:to]
+		if strings.Trim(part, ", \t\r\n") != "" && (from > 0 || strings.Contains(part, `"eventId"`) || !strings.Contains(part, `"records"`)) {
+			r.lose(where.at(from, ""), part)
+		}
+	}
+	for from := 0; ; {
+		match := recordStart.FindStringIndex(text[from:])
+		if match == nil {
+			break
+		}
+		start := from + match[0]
+		if from += match[1]; byLine && text[start-1] != '\n' && start != end+2 || strings.HasSuffix(strings.TrimRight(text[max(0, start-8):start], " "), ":") {
+			continue
+		}
+		s := jsonx.Scanner{Text: text, Pos: start}
+		record, err := codec.ScanRecord(&s, nil)
+		if s.Err() != nil {
+			continue
+		}
+		if from = s.Pos; err != nil || jsonx.IndexInvalidUTF8(text[start:from]) >= 0 {
+			continue
+		}
+		skipped(end, start)
+		r.put(record)
+		end = from
+		found++
+		if s.Peek() == ']' && endOfRecords(text[s.Pos+1:]) {
+			break
+		}
+	}
+	r.scavengeRest(end, found, &where)
+}
+
+// endOfRecords reports whether what follows a list's end is the rest of a snapshot.
+func endOfRecords(rest string) bool {
+	rest = strings.TrimLeft(rest, ", \t\r\n")
+	return strings.HasPrefix(rest, `"sidecars"`) || strings.TrimSpace(rest) == "}"
+}
+
+// scavengeRest reads what follows the last record that could be saved.
+func (r *reader) scavengeRest(from, found int, where *cursor) {
+	text := r.snapshot.Text
+	if match := logSeqMember.FindStringSubmatch(text[max(from, len(text)-64):]); match != nil && !r.head.HasLogSeq {
+		r.head.LogSeq, r.head.HasLogSeq = jsonx.Int(match[1])
+	}
+	gapEnd, sidecars := len(text), sidecarsStart.FindStringIndex(text[from:])
+	if sidecars != nil {
+		gapEnd = from + sidecars[0]
+		r.scavengeSidecars(from+sidecars[1]-1, where)
+	}
+	gap := strings.TrimSpace(text[from:gapEnd])
+	whole := sidecars != nil || closed.MatchString(text[max(0, len(text)-64):]) && !strings.Contains(gap, `"envelope"`)
+	switch {
+	case !whole:
+		r.mention(gap)
+		place := where.at(from, "")
+		r.Losses = append(r.Losses, fmt.Sprintf("%s from line %d (byte %d) on: any further events, and any sidecars; the file does not say how many",
+			place.Path, place.Line, place.Offset))
+	case found > 0 && !strings.HasPrefix(gap, "]"), strings.Contains(gap, `"eventId"`), found == 0 && !strings.Contains(gap, `"records"`):
+		r.lose(where.at(from, ""), text[from:gapEnd])
+	}
+}
+
+func (r *reader) lose(place Finding, text string) {
+	r.mention(text)
+	r.Losses = append(r.Losses, fmt.Sprintf("%s line %d (byte %d): %d bytes", place.Path, place.Line, place.Offset, len(text)))
+}
+
+// scavengeSidecars reads the sidecars up to the damage, and the rows before it.
+func (r *reader) scavengeSidecars(start int, where *cursor) {
+	text := r.snapshot.Text
+	s := jsonx.Scanner{Text: text, Pos: start}
+	reached := start
+	for name := range s.Members() {
+		s.Peek()
+		from := s.Pos
+		v, err := codec.ScanNamedValue(&s, name)
+		if s.Err() != nil {
+			if tables, _ := readTables(text[from:]); tables != nil {
+				r.sidecars.set(codec.NamedValue{Name: strings.Clone(name), Sidecar: tables}, r.snapshotPlace(name), 0)
+			}
+			place := where.at(from, "")
+			r.Losses = append(r.Losses, fmt.Sprintf("%s line %d (byte %d): sidecar %q, apart from its rows before the damage, and any sidecars after it",
+				place.Path, place.Line, place.Offset, name))
+			return
+		}
+		if reached = s.Pos; err != nil || jsonx.IndexInvalidUTF8(text[from:s.Pos]) >= 0 || !jsonx.ValidString(name) {
+			r.Losses = append(r.Losses, fmt.Sprintf("sidecar %q", name))
+		} else {
+			r.sidecars.set(v, r.snapshotPlace(name), 0)
+		}
+	}
+	if s.Err() != nil {
+		place := where.at(reached, "")
+		r.Losses = append(r.Losses, fmt.Sprintf("%s from line %d (byte %d) on: any further sidecars", place.Path, place.Line, place.Offset))
+	}
+}
+
+// readTables returns the valid rows at the start of a set of tables, and describes
+// the others. It returns nil if there are no tables at all.
+func readTables(text string) (sidecar *driver.Sidecar, bad []string) {
+	s := jsonx.Scanner{Text: text}
+	for key := range s.Members() {
+		if key != "tables" || s.Peek() != '{' {
+			s.Value()
+			continue
+		}
+		sidecar = new(driver.Sidecar)
+		for name := range s.Members() {
+			table, faults := readTable(&s, strings.Clone(name))
+			sidecar.Tables, bad = append(sidecar.Tables, table), append(bad, faults...)
+		}
+	}
+	return sidecar, bad
+}
+
+func readTable(s *jsonx.Scanner, name string) (table driver.Table, bad []string) {
+	if table.Name = name; s.Peek() != '[' {
+		s.Value()
+		return table, []string{fmt.Sprintf("table %q is not a list of rows", name)}
+	}
+	places := map[string]int{}
+	for i := range s.Elements() {
+		row, err := codec.ScanRow(s)
+		if s.Err() != nil {
+			break
+		}
+		if err != nil {
+			bad = append(bad, fmt.Sprintf("table %q, row %d: %v", name, i+1, err))
+		} else if place, twice := places[row.ID]; twice {
+			bad = append(bad, fmt.Sprintf("table %q, row %d: %q is there twice, and the lower version is dropped", name, i+1, row.ID))
+			if row.Version >= table.Rows[place].Version {
+				table.Rows[place] = row
+			}
+		} else {
+			places[row.ID] = len(table.Rows)
+			table.Rows = append(table.Rows, row)
+		}
+	}
+	return table, bad
+}
