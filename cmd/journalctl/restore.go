@@ -1,0 +1,28 @@
+package main
+
+import (
+	"github.com/spf13/cobra"
+
+	"github.com/eventjournal/eventjournal/internal/filestore"
+)
+
+func (a *app) restoreCommand() *cobra.Command {
+	var yes bool
+	cmd := &cobra.Command{
+		Use:   "restore BACKUP FILE",
+		Short: "Replace a journal with a backup",
+		Long: `Check a backup, and make it the journal at FILE. If a journal is there, damaged or
+not, it asks first, and keeps that one's files beside it as FILE.replaced-<time>.
+
+Everything goes back to how it was at the backup, fencing tokens included: events
+finished since then run again. Running apps follow the change, but stop the workers
+first, or a handler from before may finish an event that has been claimed anew.`,
+		Example: `  journalctl restore backups/events-monday.json events.json`,
+		Args:    takes("BACKUP", "FILE"),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			return a.install(cmd.Context(), "restore", args[0], args[1], filestore.InstallOptions{Overwrite: yes, Keep: true})
+		},
+	}
+	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "replace FILE without asking")
+	return cmd
+}
