@@ -56,6 +56,11 @@ func (d *delivery) judge(ctx context.Context) verdict {
 	case ctx.Err() != nil:
 		return verdict{state: durability.Failed, failure: &throttle.Error{Err: errStopping}, uncounted: true}
 	}
+	if time.Since(d.leasedAt) > e.cfg.Lease/2 { // after a stall, another replica may have moved on
+		if err := e.outbox.Extend(d.writes, d.send.Lease(), e.cfg.Lease); err != nil {
+			return verdict{state: durability.Failed, failure: &throttle.Error{Err: err}, wait: time.Second, uncounted: true}
+		}
+	}
 	out := outboundOf(d.send)
 	ref, failure := e.callProvider(ctx, func(ctx context.Context) (Ref, error) { return e.cfg.Provider.Send(ctx, out) })
 	switch {

@@ -38,6 +38,7 @@ type delivery struct {
 
 	send           durability.Send
 	locked, leased bool
+	leasedAt       time.Time     // just before the lease was asked for
 	delivered      *Ref          // it went out, whatever the outbox says
 	death          error         // it died here
 	rest           time.Duration // there is no use in starting another send sooner
@@ -143,6 +144,7 @@ func (d *delivery) takeLease() bool {
 		d.trouble("lease it", err)
 		return false
 	}
+	d.leasedAt = time.Now()
 	taken, ok, err := e.outbox.Take(d.writes, d.send, &lease)
 	switch {
 	case ok:
@@ -176,6 +178,11 @@ func (d *delivery) recoverLease(key string, token int64) bool {
 
 func (e *Engine) breakerOpen() bool { return e.cfg.Breaker != nil && e.cfg.Breaker.Open() }
 
+// rated reports whether there are tokens to spend.
+func (e *Engine) rated() bool {
+	return e.cfg.Throttle.Global.PerSecond > 0 || e.cfg.Throttle.PerChat.PerSecond > 0
+}
+
 // patience is how long a send stays reserved while it queues for a token: enough for
 // every background sender to get one.
 func (e *Engine) patience() time.Duration {
@@ -190,13 +197,12 @@ func (e *Engine) patience() time.Duration {
 // send first, or every replica would spend a token on it.
 func (d *delivery) admit() bool {
 	e, background := d.engine, d.deadline.IsZero()
-	rated := e.cfg.Throttle.Global.PerSecond > 0 || e.cfg.Throttle.PerChat.PerSecond > 0
 	for {
 		if e.breakerOpen() {
 			d.rest = time.Second
 			return false
 		}
-		if !background || !rated {
+		if !e.rated() { // only a pause can hold it
 			wait, err := e.limiter.Take(d.writes, d.chatID)
 			if err != nil {
 				d.trouble("ask the rate limiter", err)

@@ -34,7 +34,7 @@ type SendOptions struct {
 
 // Send records content, encoded as JSON, and delivers it to a chat. It waits for
 // retries and rate limits for up to [Config.InlineWait], or until ctx ends, and then
-// leaves the send to Run. So does it if the chat has earlier sends waiting.
+// leaves the send to Run, as it does if the chat has earlier sends waiting.
 //
 // Send returns no error once the outbox has taken responsibility: [Ref.Delivery] says
 // how far the send got. It fails if the send cannot be recorded, or with [ErrDead] if
@@ -106,7 +106,7 @@ func (e *Engine) submit(ctx context.Context, r *request) (Ref, error) {
 	recorded := func(error) {}
 	if m := r.message; m != nil {
 		r.derived = r.Key == ""
-		r.fresh = r.derived && !m.replay
+		r.fresh = r.derived && !m.replay && !m.failOpen
 		r.Key, recorded = m.beginSend(r.Key)
 	} else if r.Key == "" {
 		id, err := uuid.NewV4()
@@ -179,13 +179,16 @@ func (d *delivery) put(ctx context.Context, n durability.NewSend, r *request) (a
 		_, err := e.outbox.Get(ctx, n.Key)
 		mayLease = errors.Is(err, events.ErrNotFound)
 	}
+	if mayLease && e.rated() { // nor must a send whose turn has not come
+		mayLease = !e.hasEarlierSends(ctx, n.ChatID)
+	}
 	if mayLease {
 		if wait, err := e.limiter.Take(ctx, n.ChatID); err == nil && wait == 0 {
 			lease, err := e.lease(ctx)
 			if err != nil {
 				return false, err
 			}
-			opts.Lease = &lease
+			opts.Lease, d.leasedAt = &lease, time.Now()
 		}
 	}
 	// Even a known key goes through Put, which makes sure that what it found is durable.

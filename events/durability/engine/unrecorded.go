@@ -102,7 +102,7 @@ func (e *Engine) bypass(ctx context.Context, r *request, reason error) (Ref, err
 	}
 }
 
-// hasEarlierSends reports whether a send that bypasses the outbox would overtake one.
+// hasEarlierSends reports whether a new send to the chat would have to wait its turn.
 func (e *Engine) hasEarlierSends(ctx context.Context, chatID string) bool {
 	for send, err := range e.outbox.List(ctx, &durability.OutboxListOptions{Open: true, ChatID: chatID}) {
 		if err == nil && !isScheduled(send, send.CreatedAt) {
