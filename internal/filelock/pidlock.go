@@ -93,7 +93,12 @@ func (f *Folder) holdNew(path string) (*PIDLock, error) {
 		return nil, err
 	}
 	defer vfs.Discard(file)
-	hold, err := f.FS.Hold(path)
+	// A power cut could otherwise leave a part of the pid, which would pass for Node's
+	// lock and might name a process that always runs.
+	var hold io.Closer
+	if err = file.Sync(); err == nil {
+		hold, err = f.FS.Hold(path)
+	}
 	if err == nil && hold == nil {
 		err = fmt.Errorf("%s is being inspected: %w", path, fs.ErrExist)
 	}
