@@ -146,6 +146,9 @@ func (s *Store) fence() error {
 	if err == nil && s.replica.log != nil {
 		err = s.replaceLog()
 	}
+	if err == nil { // every journal is fenced before our first write to it
+		err = flushFolders(s.cfg.FS, s.folder.Dir)
+	}
 	if err == nil {
 		err = s.mutex.MarkFenced()
 	}

@@ -48,7 +48,26 @@ func locate(path string, cfg *Config) (*filelock.Folder, error) {
 	if info.Exists() && !info.Regular {
 		return nil, folderError(path)
 	}
+	if !info.Exists() && os.Geteuid() == 0 {
+		if err := inheritOwner(folder); err != nil {
+			return nil, err
+		}
+	}
 	return folder, checkStrayLog(path, folder)
+}
+
+// inheritOwner gives a journal that root creates to the owner of its folder, who
+// would otherwise be locked out of it.
+func inheritOwner(folder *filelock.Folder) error {
+	for dir := folder.Dir; ; dir = filepath.Dir(dir) {
+		info, err := folder.FS.Stat(dir)
+		if info.Access.UID > 0 {
+			folder.NewAccess.UID, folder.NewAccess.GID = info.Access.UID, info.Access.GID
+		}
+		if err != nil || info.Exists() || dir == filepath.Dir(dir) {
+			return err
+		}
+	}
 }
 
 func folderError(path string) error {
@@ -94,15 +113,15 @@ func checkStrayLog(path string, folder *filelock.Folder) error {
 }
 
 // makeFolders creates the missing folders down to dir, durably.
-func makeFolders(fsys vfs.FS, dir string, mode fs.FileMode) error {
+func makeFolders(fsys vfs.FS, dir string, access vfs.Access) error {
 	if info, err := fsys.Stat(dir); err != nil || info.Exists() {
 		return err
 	}
 	parent := filepath.Dir(dir)
-	if err := makeFolders(fsys, parent, mode); err != nil {
+	if err := makeFolders(fsys, parent, access); err != nil {
 		return err
 	}
-	if err := fsys.Mkdir(dir, vfs.Access{Mode: mode, UID: -1, GID: -1}); err != nil && !errors.Is(err, fs.ErrExist) {
+	if err := fsys.Mkdir(dir, access); err != nil && !errors.Is(err, fs.ErrExist) {
 		return err
 	}
 	if err := fsys.SyncDir(parent); err != nil {
@@ -110,6 +129,24 @@ func makeFolders(fsys vfs.FS, dir string, mode fs.FileMode) error {
 		return err
 	}
 	return nil
+}
+
+// flushFolders makes durable the names of the folders down to dir. Whoever created
+// them may not have: Node, an operator, or a process of ours that was killed.
+func flushFolders(fsys vfs.FS, dir string) error {
+	own, err := fsys.Stat(dir)
+	for parent := filepath.Dir(dir); err == nil && parent != dir; dir, parent = parent, filepath.Dir(parent) {
+		var info vfs.Info
+		if info, err = fsys.Stat(parent); err == nil && info.ID.Device != own.ID.Device {
+			break // dir is where the file system is mounted
+		} else if err == nil {
+			err = fsys.SyncDir(parent)
+		}
+	}
+	if errors.Is(err, fs.ErrPermission) { // we cannot have created anything there
+		return nil
+	}
+	return err
 }
 
 // MissingError is the error for a journal that has neither a snapshot nor a log.
