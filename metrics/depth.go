@@ -1,0 +1,121 @@
+package metrics
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/eventjournal/eventjournal/events"
+	"github.com/eventjournal/eventjournal/events/durability"
+)
+
+var (
+	up            = gauge("up", "Whether this scrape could read the journal and its outbox.")
+	records       = gauge("records", "Records in the journal.", "channel", "state")
+	oldestWaiting = gauge("oldest_waiting_age_seconds", "Age of the oldest pending or failed record that is not scheduled for later, or 0.", "channel")
+	lastEvent     = gauge("last_event_timestamp_seconds", "When the newest event occurred.", "channel")
+	fileBytes     = gauge("file_bytes", "Size of the journal's snapshot and log.", "file")
+	sends         = gauge("sends", "Sends in the outbox that are not known to have gone out.", "scope", "state")
+	oldestSend    = gauge("oldest_send_age_seconds", "Age of the oldest open send that is not scheduled for later.", "scope")
+)
+
+// depths reads the gauges from the journal.
+type depths struct {
+	journal *events.Journal
+	outbox  *durability.Outbox
+
+	mu sync.Mutex
+	// lastEvent outlasts a purge, so that a channel that falls silent goes on saying so.
+	lastEvent map[string]time.Time
+}
+
+func (d *depths) read(ctx context.Context, s samples) error {
+	stats, err := d.journal.Stats(ctx)
+	if err != nil {
+		return err
+	}
+	s.add(fileBytes, float64(stats.SnapshotBytes), "snapshot")
+	s.add(fileBytes, float64(stats.LogBytes), "log")
+	s.addCounts("", events.Counts{}, stats.At)
+	for _, c := range stats.Channels {
+		if c.EmptyName {
+			s.addCounts(`""`, c.Counts, stats.At)
+			continue
+		}
+		s.addCounts(c.Channel, c.Counts, stats.At)
+		if err := d.noteLastEvent(ctx, c.Channel, stats.At); err != nil {
+			return err
+		}
+	}
+	d.mu.Lock()
+	for channel, at := range d.lastEvent {
+		s.addCounts(channel, events.Counts{}, stats.At)
+		s.add(lastEvent, float64(at.UnixMilli())/1e3, channel)
+	}
+	d.mu.Unlock()
+	return d.readSends(ctx, s, stats.At)
+}
+
+func (s samples) addCounts(channel string, c events.Counts, now time.Time) {
+	for state, n := range map[events.State]int{
+		events.Pending: c.Pending, events.Processing: c.Processing, events.Failed: c.Failed, events.Done: c.Done, events.Dead: c.Dead,
+	} {
+		s.add(records, float64(n), channel, string(state))
+	}
+	var age time.Duration
+	if !c.OldestWaiting.IsZero() {
+		age = max(0, now.Sub(c.OldestWaiting))
+	}
+	s.add(oldestWaiting, age.Seconds(), channel)
+}
+
+func (d *depths) noteLastEvent(ctx context.Context, channel string, now time.Time) error {
+	newest := events.ListOptions{Channel: channel, NoChannel: channel == "", Until: now.Add(time.Millisecond), Order: events.NewestFirst, Limit: 1}
+	for rec, err := range d.journal.List(ctx, &newest) {
+		if err != nil {
+			return err
+		}
+		d.mu.Lock()
+		if at := rec.Envelope.OccurredAt; at.After(d.lastEvent[channel]) {
+			d.lastEvent[channel] = at
+		}
+		d.mu.Unlock()
+	}
+	return nil
+}
+
+var sendStates = []durability.SendState{durability.Pending, durability.Sending, durability.Failed, durability.Dead, durability.Unknown}
+
+// readSends leaves out what was sent, which is most of an outbox and slow to decode.
+func (d *depths) readSends(ctx context.Context, s samples, now time.Time) error {
+	oldest := map[string]time.Duration{}
+	for _, opts := range []durability.OutboxListOptions{{Open: true}, {State: durability.Dead}, {State: durability.Unknown}} {
+		opts.AllScopes = true
+		for send, err := range d.outbox.List(ctx, &opts) {
+			if err != nil {
+				return err
+			}
+			s.add(sends, 1, send.Scope, string(send.State))
+			var age time.Duration
+			if opts.Open {
+				age = now.Sub(waitingSince(&send))
+			}
+			oldest[send.Scope] = max(oldest[send.Scope], age)
+		}
+	}
+	for scope, age := range oldest {
+		s.add(oldestSend, age.Seconds(), scope)
+		for _, state := range sendStates {
+			s.add(sends, 0, scope, string(state))
+		}
+	}
+	return nil
+}
+
+// waitingSince counts a scheduled send from when it falls due.
+func waitingSince(send *durability.Send) time.Time {
+	if send.FencingToken == 0 && send.NextAttemptAt.After(send.CreatedAt) {
+		return send.NextAttemptAt
+	}
+	return send.CreatedAt
+}
