@@ -50,7 +50,7 @@ func Install(ctx context.Context, path string, src *events.Journal, opts Install
 	if err := events.Copy(ctx, dst, src); err != nil {
 		return done, err
 	}
-	if err := makeFolders(s.cfg.FS, s.folder.Dir, s.cfg.FileMode); err != nil {
+	if err := makeFolders(s.cfg.FS, s.folder.Dir, s.folder.NewAccess); err != nil {
 		return done, err
 	}
 	err = s.maintain(ctx, func(snapshot, log salvage.File) error {

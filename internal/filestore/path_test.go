@@ -149,6 +149,16 @@ func TestRootKeepsTheJournalsOwnerAndMode(t *testing.T) {
 	})
 }
 
+func TestAJournalThatRootCreatesBelongsToTheFoldersOwner(t *testing.T) {
+	needRoot(t)
+	dir := t.TempDir()
+	require.NoError(t, os.Chown(dir, appUser, appGroup))
+	path := filepath.Join(dir, "new", "events.json")
+	add(t, open(t, path, shared), "a")
+	requireAccess(t, path, 0o600, appUser, appGroup)
+	requireAccess(t, filepath.Dir(path), 0o600, appUser, appGroup)
+}
+
 func TestTwoUsersOfAGroupShareAJournal(t *testing.T) {
 	needRoot(t)
 	dir, err := os.MkdirTemp("", "group") // the parents of a test's folder are private

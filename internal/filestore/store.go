@@ -100,7 +100,7 @@ func (s *Store) open(ctx context.Context) error {
 			return nil
 		})
 	}
-	if err := makeFolders(s.cfg.FS, s.folder.Dir, s.cfg.FileMode); err != nil {
+	if err := makeFolders(s.cfg.FS, s.folder.Dir, s.folder.NewAccess); err != nil {
 		return err
 	}
 	// Most of the reading happens here, without keeping others waiting.
