@@ -166,13 +166,16 @@ func (s *Store) readyLog(base *image) error {
 		}
 	}
 	r := &s.replica
-	if r.log == nil {
-		// A log must not outlive, in a crash, the rename of the snapshot that it follows.
+	// An entry must not outlive, in a crash, the rename of the snapshot that it follows.
+	// Whoever renamed that may have died before flushing the folder.
+	if r.pending == 0 && !r.snapshot.named {
 		if err := s.cfg.FS.SyncDir(s.folder.Dir); err != nil {
 			s.distrust()
 			return err
 		}
-	} else if !r.torn() {
+		r.snapshot.named = true
+	}
+	if r.log != nil && !r.torn() {
 		return nil
 	}
 	return s.replaceLog()

@@ -20,6 +20,9 @@ type handle struct {
 	// what it held at the time have been flushed.
 	settled bool
 	flushed int64
+
+	// named is guarded by the store's gate. It means that a snapshot's name is durable.
+	named bool
 }
 
 func newHandle(file vfs.File, info vfs.Info) *handle {
