@@ -211,16 +211,19 @@ func (s *Store) finishFlush(f *flush) error {
 	if err != nil {
 		s.gate.Lock()
 		defer s.gate.Leave()
+		s.mustResnapshot = s.mustResnapshot || errors.Is(err, errSnapshotFlush)
 		s.distrust()
 	}
 	return err
 }
 
+var errSnapshotFlush = errors.New("could not flush the snapshot")
+
 func (f *flush) run(folder *filelock.Folder) error {
 	newSnapshot, newLog := f.snapshot != nil && !f.snapshot.settled, f.log != nil && !f.log.settled
 	if newSnapshot { // Node flushes nothing
 		if err := f.snapshot.file.Sync(); err != nil {
-			return err
+			return fmt.Errorf("%w: %w", errSnapshotFlush, err)
 		}
 	}
 	if f.log != nil && f.log.flushed < f.upTo {

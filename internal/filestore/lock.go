@@ -116,6 +116,12 @@ func (s *Store) prepare() error {
 		_, err := s.rewrite(r.rewriteImage())
 		return err
 	}
+	if s.mustResnapshot { // the fence writes only the log anew
+		if _, err := s.rewrite(r.rewriteImage()); err != nil {
+			return err
+		}
+		s.mustResnapshot = false
+	}
 	return nil
 }
 

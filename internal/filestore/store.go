@@ -49,7 +49,9 @@ type Store struct {
 	wrote   bool
 	// mustRevoke is set while a failed write or flush has yet to be fenced off.
 	mustRevoke bool
-	owner      owner
+	// mustResnapshot is set while a snapshot whose flush failed has yet to be replaced.
+	mustResnapshot bool
+	owner          owner
 }
 
 // OpenJournal opens the journal at path.
