@@ -187,7 +187,8 @@ func (w *waiter) breakIfDead() (broken bool, err error) {
 		if flock, err := w.folder.FS.Stat(w.folder.Flock); err != nil || flock.ID != w.flockID {
 			return false, errors.Join(err, ErrRevoked)
 		}
-		return true, w.folder.removeIf(w.folder.Mutex, h.Info.ID)
+		// Node may be breaking it too, and would not notice if we removed its own.
+		return w.breakMutex(h.Info)
 	}
 	silence, err := w.silence()
 	if err != nil {
