@@ -2,6 +2,7 @@ package events
 
 import (
 	"context"
+	"strings"
 	"time"
 
 	"github.com/eventjournal/eventjournal/events/driver"
@@ -94,7 +95,7 @@ func (a *appending) pending(now float64) (*driver.Record, error) {
 	if env.OccurredAt.IsZero() {
 		env.OccurredAt = jsonx.Time(now)
 	}
-	r, err := codec.NewRecord(env.appendJSON(make([]byte, 0, 1024)))
+	r, err := env.record()
 	if err != nil {
 		return nil, invalid("%v", err)
 	}
@@ -104,6 +105,33 @@ func (a *appending) pending(now float64) (*driver.Record, error) {
 		r.NextAttemptAt = jsonx.Millis(a.opts.DueAt)
 	}
 	return r, nil
+}
+
+// record returns a record that holds only the envelope, which is complete.
+func (e Envelope) record() (*driver.Record, error) {
+	if e.source != "" {
+		return codec.NewRecord(e.appendJSON(nil))
+	}
+	payload := e.Payload
+	e.Payload = nil
+	head := e.appendFields(make([]byte, 0, 512))
+	if len(payload) > 0 {
+		head = append(head[:len(head)-1], `,"payload":`...)
+	} else {
+		head = head[:len(head)-1]
+	}
+	text := string(head) + string(payload) + "}"
+	// The indexed fields share the text's memory where they can.
+	share := func(field string) string {
+		if i := strings.Index(text[:len(head)], field); i >= 0 {
+			return text[i : i+len(field)]
+		}
+		return strings.Clone(field)
+	}
+	return &driver.Record{
+		Envelope: text, ID: share(e.ID), Key: share(e.IdempotencyKey), Type: share(e.Type), Partition: share(e.PartitionKey),
+		OccurredAt: jsonx.Millis(e.OccurredAt),
+	}, nil
 }
 
 func (a *appending) outcome(err error) (Record, bool, error) {

@@ -43,6 +43,8 @@ type Envelope struct {
 
 	// source is the text that was read, kept only if the fields cannot reproduce it.
 	source string
+	// sparse is true if source only lacks keys, and so is needless once they are filled in.
+	sparse bool
 }
 
 // Context says whose event it is. The first five ids are stored as "default"
@@ -104,6 +106,9 @@ func (e *Envelope) complete(limits *Limits) error {
 	if e.SchemaVersion < 0 {
 		return invalid("SchemaVersion is %d; it must be positive, or 0 for the default", e.SchemaVersion)
 	}
+	if e.sparse {
+		e.source, e.sparse = "", false
+	}
 	if e.ID == "" {
 		id, err := newID()
 		if err != nil {
@@ -137,7 +142,7 @@ func (e *Envelope) complete(limits *Limits) error {
 		if err != nil {
 			return err
 		}
-		e.Payload = json.RawMessage(payload)
+		e.Payload = json.RawMessage(payload) // a copy
 	}
 	return e.checkUnknownKeys(limits)
 }

@@ -87,7 +87,7 @@ func (e *Envelope) decode(text string) (badKey string) {
 		}
 	}
 	if d.odd || e.lacksKeys() {
-		e.source = text
+		e.source, e.sparse = text, !d.odd
 	}
 	return d.badKey
 }

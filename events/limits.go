@@ -57,13 +57,14 @@ func (l *Limits) checkKey(what, key string) error {
 	return nil
 }
 
-// checkJSON checks a caller's JSON value, and returns a compact copy.
+// checkJSON checks a caller's JSON value, and returns it compact. The result may share
+// value's memory.
 func (l *Limits) checkJSON(what string, value []byte) (string, error) {
 	if len(value) > l.MaxPayloadBytes {
 		return "", fmt.Errorf("%w: %s is %d bytes, over the limit of %d; store it elsewhere and keep a reference, or raise Limits.MaxPayloadBytes",
 			ErrTooLarge, what, len(value), l.MaxPayloadBytes)
 	}
-	compact, depth, err := jsonx.Compact(string(value))
+	compact, depth, err := jsonx.Compact(jsonx.View(value))
 	if err != nil {
 		return "", invalid("%s is not one JSON value: %v", what, err)
 	}

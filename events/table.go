@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"iter"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/eventjournal/eventjournal/events/driver"
@@ -134,10 +135,11 @@ func (t Table) Put(_ context.Context, row Row) (Row, error) {
 	if row.Version >= codec.MaxRowVersion {
 		return Row{}, t.rowError(row.ID, fmt.Errorf("%w: its version cannot rise any further; delete it and put it again", ErrTooLarge))
 	}
-	stored := &driver.Row{ID: row.ID, Version: row.Version + 1}
-	if stored.Value, err = limits.checkJSON("the row's value", row.Value); err != nil {
+	value, err := limits.checkJSON("the row's value", row.Value)
+	if err != nil {
 		return Row{}, err
 	}
+	stored := &driver.Row{ID: row.ID, Value: strings.Clone(value), Version: row.Version + 1}
 	stored.Due, stored.HasDue = rowTime(row.Due, old.Due, old.HasDue)
 	stored.Done, stored.HasDone = rowTime(row.Done, old.Done, old.HasDone)
 	codec.IndexRow(stored)
