@@ -16,6 +16,9 @@ const (
 	// drainPoll is how often an idle worker with Options.Drain looks whether others
 	// have finished.
 	drainPoll = 100 * time.Millisecond
+
+	gatherYields = 100 // in a row, with no new verdict
+	gatherTime   = time.Millisecond
 )
 
 // loopState belongs to the goroutine that runs loop.
@@ -66,9 +69,12 @@ func (r *runner) loop() {
 }
 
 // gather collects verdicts. While more keep coming it yields to the other handlers,
-// so that quick ones share a commit, and nobody waits on a timer.
+// so that quick ones share a commit, and nobody waits on a timer. A yield is well under
+// a microsecond when handlers are blocked and many milliseconds when they compute, so
+// both the yields and the time are bounded.
 func (r *runner) gather() {
-	for quiet := 0; quiet < 2; {
+	began := time.Now()
+	for quiet := 0; ; {
 		select {
 		case a := <-r.ending:
 			r.ended, quiet = append(r.ended, a), 0
@@ -76,7 +82,7 @@ func (r *runner) gather() {
 			r.forget(a)
 			r.mayFind = true
 		default:
-			if len(r.ended) == 0 || len(r.ended) == len(r.held) {
+			if len(r.ended) == 0 || len(r.ended) == len(r.held) || quiet == gatherYields || time.Since(began) > gatherTime {
 				return
 			}
 			quiet++
