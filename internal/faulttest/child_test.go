@@ -104,7 +104,7 @@ func (c *client) step(changes bool) {
 func (c *client) report(r report, err error) {
 	if err != nil {
 		locked := errors.Is(err, events.ErrLocked) && (len(c.Modes) > 1 || c.Modes[0].exclusive())
-		r.Error, r.Expected = err.Error(), locked || errors.Is(err, events.ErrLockTimeout)
+		r.Error, r.Expected = err.Error(), locked || errors.Is(err, events.ErrLockTimeout) || lostTheLock(err)
 	}
 	if r != (report{}) {
 		_ = json.NewEncoder(os.Stdout).Encode(r) // fails only if the parent is gone

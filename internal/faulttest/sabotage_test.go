@@ -18,6 +18,7 @@ const (
 	noLogSync  sabotage = "the log's fsync"
 	noTempSync sabotage = "a temporary file's fsync"
 	noDirSync  sabotage = "the folder's fsync"
+	noFlush    sabotage = "any fsync"
 	noVerify   sabotage = "the verify after an append"
 	noFence    sabotage = "the fence"
 	noErrors   sabotage = "the error of a write"
@@ -82,7 +83,7 @@ func (l *liar) Rename(oldPath, newPath string) error {
 }
 
 func (l *liar) SyncDir(dir string) error {
-	if l.omit == noDirSync {
+	if l.omit == noDirSync || l.omit == noFlush {
 		return nil
 	}
 	return l.FS.SyncDir(dir)
@@ -119,7 +120,7 @@ func (f *lyingFile) Stat() (vfs.Info, error) {
 }
 
 func (f *lyingFile) Sync() error {
-	if omit, path := f.liar.omit, f.path(); omit == noLogSync && isLog(path) || omit == noTempSync && strings.HasSuffix(path, ".tmp") {
+	if omit, path := f.liar.omit, f.path(); omit == noFlush || omit == noLogSync && isLog(path) || omit == noTempSync && strings.HasSuffix(path, ".tmp") {
 		return nil
 	}
 	return f.File.Sync()
