@@ -63,7 +63,7 @@ func discardButton(s *durability.Send) *button {
 	if s.State == durability.Sending || s.State == durability.Sent {
 		return nil
 	}
-	return sendButton(s, "Discard", "discard", "Remove this send for good?")
+	return sendButton(s, "Discard", "discard", "Remove this send for good? Its key is freed, so replaying the message that caused it would send it anew.")
 }
 
 func (d *dashboard) act(w http.ResponseWriter, r *http.Request) {

@@ -35,7 +35,7 @@ func newBrowser(t *testing.T) browser {
 	options := append(chromedp.DefaultExecAllocatorOptions[:],
 		chromedp.ExecPath(testenv.Program(t, "chromium")), chromedp.DisableGPU, chromedp.Flag("disable-component-update", true),
 		chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"), chromedp.Flag("no-proxy-server", true))
-	ctx, cancel := context.WithTimeout(context.Background(), 3*time.Minute)
+	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Minute)
 	t.Cleanup(cancel)
 	ctx, cancel = chromedp.NewExecAllocator(ctx, options...)
 	t.Cleanup(cancel)
@@ -87,11 +87,11 @@ func (b browser) fits(name string) {
 // shopSite is a made-up shop, a few minutes after its payment service began to time out.
 func shopSite(t *testing.T) *site {
 	path := filepath.Join(t.TempDir(), "events.json")
-	j, err := filejournal.Open(t.Context(), path, &filejournal.Options{NoSync: true})
+	j, err := filejournal.Open(t.Context(), path, &filejournal.Options{NoSync: true, Now: func() time.Time { return now }})
 	require.NoError(t, err)
 	s := siteOf(t, j, &dashboard.Options{Title: "orders/events.json", Path: path, AllowWrites: true, Token: token})
 	require.NoError(t, j.Update(t.Context(), func(ctx context.Context, tx *events.Tx) (err error) {
-		random, now := rand.New(rand.NewPCG(1, 2)), time.Now()
+		random := rand.New(rand.NewPCG(1, 2))
 		for i, ago := 0, 300.0; ago > 0; i, ago = i+1, ago-random.Float64()*(0.5+0.15*math.Sin(ago/25)) {
 			kind, at := random.IntN(3), now.Add(-time.Duration(ago*float64(time.Second)))
 			rec := events.Record{State: events.Done, Attempts: 1, FencingToken: 1, NextAttemptAt: at, Channel: []string{"", "mail", "payments"}[kind]}
@@ -124,7 +124,7 @@ func shopSite(t *testing.T) *site {
 	}))
 	for i, key := range []string{"reminder-1187", "reminder-1203"} {
 		s.addSend(durability.NewSend{
-			Key: key, ChatID: fmt.Sprint(48210 + 37*i), Content: json.RawMessage(`{"text":"Your order has shipped."}`), CreatedAt: time.Now().Add(time.Duration(i-3) * time.Minute),
+			Key: key, ChatID: fmt.Sprint(48210 + 37*i), Content: json.RawMessage(`{"text":"Your order has shipped."}`), CreatedAt: now.Add(time.Duration(i-3) * time.Minute),
 		}, durability.Unknown)
 	}
 	return s

@@ -18,11 +18,12 @@ const (
 
 // period is a length of time that the chart can show, in bars of one step each.
 type period struct {
-	Name string
-	step time.Duration
+	Name       string
+	step       time.Duration
+	tickLayout string
 }
 
-var periods = []period{{"5m", 5 * time.Second}, {"1h", time.Minute}, {"1d", 24 * time.Minute}}
+var periods = []period{{"5m", 5 * time.Second, time.TimeOnly}, {"1h", time.Minute, "15:04"}, {"1d", 24 * time.Minute, "Mon 15:04"}}
 
 type tally struct{ Arrived, Done, Dead int }
 
@@ -99,7 +100,7 @@ func (h *history) chart() *chart {
 			fmt.Fprintf(&line, "%d,%g ", b.X+barPitch/2, chartHeight-height(t.Arrived))
 		}
 		if i%(bars/4) == 0 {
-			c.Ticks = append(c.Ticks, from.Format("15:04"))
+			c.Ticks = append(c.Ticks, from.Format(h.tickLayout))
 		}
 	}
 	c.Line = line.String()

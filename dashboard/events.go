@@ -139,8 +139,8 @@ func (d *dashboard) eventDetail(ctx context.Context, id string) (*eventDetail, e
 		e.Replay = replayButton(&e.Record)
 	}
 	if entry, ok := durability.ParseEntry(e.Record); ok && entry.ID != "" {
-		for send, err := range d.opts.Backend.Outbox().List(ctx, &durability.OutboxListOptions{AllScopes: true, CausationID: entry.ID}) {
-			if e.SendsErr = err; err == nil && send.Scope == entry.Scope {
+		for send, err := range d.opts.Backend.Scope(entry.Scope).Outbox().List(ctx, &durability.OutboxListOptions{CausationID: entry.ID}) {
+			if e.SendsErr = err; err == nil {
 				e.Sends = append(e.Sends, send)
 			}
 		}
