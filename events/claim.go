@@ -47,71 +47,89 @@ func (o *ClaimOptions) query() driver.ClaimQuery {
 // Claim leases up to limit records that are due, or whose lease has expired,
 // oldest first. It returns none, and no error, if there are none.
 func (j *Journal) Claim(ctx context.Context, limit int, opts *ClaimOptions) ([]Record, error) {
-	o := orZero(opts)
-	return newRecords(result(ctx, j, true, func(tx *Tx) ([]*driver.Record, error) { return tx.claim(limit, &o) }))
+	c := claiming{limit: limit, opts: orZero(opts)}
+	return c.outcome(j.write(ctx, c.apply))
 }
 
 // Claim is [Journal.Claim] within the transaction.
 func (tx *Tx) Claim(_ context.Context, limit int, opts *ClaimOptions) ([]Record, error) {
-	o := orZero(opts)
-	return newRecords(tx.claim(limit, &o))
+	c := claiming{limit: limit, opts: orZero(opts)}
+	return c.outcome(c.apply(tx))
 }
 
-func newRecords(stored []*driver.Record, err error) ([]Record, error) {
-	if err != nil || len(stored) == 0 {
-		return nil, err
-	}
-	records := make([]Record, len(stored))
-	for i, r := range stored {
-		records[i] = newRecord(r)
-	}
-	return records, nil
+// claiming is one Claim. Only apply runs under the journal's lock.
+type claiming struct {
+	limit   int
+	opts    ClaimOptions
+	claimed []*driver.Record
+	// shown has the records that While has admitted, whose envelopes are decoded.
+	shown []Record
 }
 
-func (tx *Tx) claim(limit int, o *ClaimOptions) ([]*driver.Record, error) {
+func (c *claiming) apply(tx *Tx) error {
+	c.claimed, c.shown = nil, nil
 	if err := tx.changeable(); err != nil {
-		return nil, err
+		return err
 	}
-	if limit < 0 {
-		return nil, invalid("the claim's limit is negative")
+	if c.limit < 0 {
+		return invalid("the claim's limit is negative")
 	}
-	if err := o.Lease.check(&tx.journal.limits); err != nil || limit == 0 {
-		return nil, err
+	if err := c.opts.Lease.check(&tx.journal.limits); err != nil || c.limit == 0 {
+		return err
 	}
-	candidates, err := tx.candidates(limit, o)
-	if err != nil {
-		return nil, err
+	candidates, err := tx.candidates(c.limit, &c.opts)
+	if err != nil || len(candidates) == 0 {
+		return err
 	}
-	if candidates, err = o.admitted(candidates); err != nil {
-		return nil, err
+	if c.opts.While != nil {
+		if err := tx.callApp(func() error { return c.show(candidates) }); err != nil {
+			return err
+		}
+		candidates = candidates[:len(c.shown)]
 	}
 	now, err := tx.store.Now()
 	if err != nil {
-		return nil, err
+		return err
 	}
-	claimed := make([]*driver.Record, len(candidates))
+	c.claimed = make([]*driver.Record, len(candidates))
 	for i, r := range candidates {
-		claimed[i] = leased(*r, &o.Lease, now)
-		if err := tx.store.Put(claimed[i]); err != nil {
-			return nil, err
+		c.claimed[i] = leased(*r, &c.opts.Lease, now)
+		if err := tx.store.Put(c.claimed[i]); err != nil {
+			return err
 		}
 	}
-	return claimed, nil
+	return nil
 }
 
-// admitted cuts candidates where While says to stop.
-func (o *ClaimOptions) admitted(candidates []*driver.Record) ([]*driver.Record, error) {
-	if o.While == nil || len(candidates) == 0 {
-		return candidates, nil
-	}
-	n := 0
-	err := isolate(func() error {
-		for n < len(candidates) && o.While(newRecord(candidates[n])) {
-			n++
+func (c *claiming) show(candidates []*driver.Record) error {
+	c.shown = make([]Record, 0, len(candidates))
+	for _, r := range candidates {
+		rec := newRecord(r)
+		if !c.opts.While(rec) {
+			break
 		}
-		return nil
-	})
-	return candidates[:n], err
+		c.shown = append(c.shown, rec)
+	}
+	return nil
+}
+
+func (c *claiming) outcome(err error) ([]Record, error) {
+	if err != nil || len(c.claimed) == 0 {
+		return nil, err
+	}
+	if c.shown != nil {
+		for i, r := range c.claimed {
+			rec := withProgress(r)
+			rec.Envelope = c.shown[i].Envelope
+			c.shown[i] = rec
+		}
+		return c.shown, nil
+	}
+	records := make([]Record, len(c.claimed))
+	for i, r := range c.claimed {
+		records[i] = newRecord(r)
+	}
+	return records, nil
 }
 
 // candidates returns the records to lease, having buried those that may not run

@@ -2,13 +2,12 @@ package events
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"runtime/debug"
 	"sync/atomic"
 	"time"
 
 	"github.com/eventjournal/eventjournal/events/driver"
+	"github.com/eventjournal/eventjournal/internal/guard"
 	"github.com/eventjournal/eventjournal/internal/jsonx"
 )
 
@@ -22,6 +21,7 @@ type Tx struct {
 	journal     *Journal
 	store       driver.Tx
 	writable    bool
+	isolated    bool // it runs on a goroutine of its own
 	ended       atomic.Bool
 	afterCommit []func()
 }
@@ -50,32 +50,22 @@ func (tx *Tx) lend(ctx context.Context, fn func(context.Context, *Tx) error) err
 	if fn == nil {
 		return invalid("the transaction's function is nil")
 	}
-	lent := &Tx{journal: tx.journal, store: tx.store, writable: tx.writable}
-	err := isolate(func() error { return fn(context.WithValue(ctx, txKey{tx.journal}, lent), lent) })
+	lent := &Tx{journal: tx.journal, store: tx.store, writable: tx.writable, isolated: true}
+	err := tx.callApp(func() error { return fn(context.WithValue(ctx, txKey{tx.journal}, lent), lent) })
 	lent.ended.Store(true)
 	tx.afterCommit = lent.afterCommit
 	return err
 }
 
-// isolate runs the app's code on a goroutine of its own. The current one may be
-// committing for other callers too, and has to survive a panic or a
+// callApp runs a function of the app's on a goroutine of its own. The current one may
+// be committing for other callers too, and has to survive a panic or a
 // runtime.Goexit, such as a test's FailNow.
-func isolate(fn func() error) error {
-	done := make(chan error, 1)
-	go func() {
-		err := errGoexit
-		defer func() {
-			if cause := recover(); cause != nil {
-				err = fmt.Errorf("the transaction's function panicked: %v\n%s", cause, debug.Stack())
-			}
-			done <- err
-		}()
-		err = fn()
-	}()
-	return <-done
+func (tx *Tx) callApp(fn func() error) error {
+	if tx.isolated {
+		return fn()
+	}
+	return guard.Call(fn)
 }
-
-var errGoexit = errors.New("the transaction's function ended its goroutine")
 
 func (j *Journal) checkNotNested(ctx context.Context) error {
 	if ctx == nil {
