@@ -72,7 +72,11 @@ func (a *app) report(ctx context.Context, cmd *cobra.Command, args []string, err
 	if ctx.Err() != nil && errors.Is(err, context.Canceled) {
 		text = strings.ReplaceAll(text, context.Canceled.Error(), "interrupted")
 	}
-	fmt.Fprintln(a.err, a.err.Paint(console.Red, "journalctl:"), console.Escape(text))
+	lines := strings.Split(text, "\n")
+	for i, line := range lines {
+		lines[i] = console.Escape(strings.TrimLeft(line, "\t"))
+	}
+	fmt.Fprintln(a.err, a.err.Paint(console.Red, "journalctl:"), strings.Join(lines, "\n  "))
 	if code == exitUsage {
 		a.err.Line("Run '%s --help' for usage.", cmd.CommandPath())
 	}

@@ -3,13 +3,17 @@ package main
 import (
 	"bytes"
 	"io"
+	"os"
 	"regexp"
 	"strings"
 	"testing"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/eventjournal/eventjournal/internal/testenv"
 )
 
 // eachCommand visits every command, with the arguments that name it.
@@ -84,4 +88,18 @@ func TestOtherUnknownKeysAreKeptAndNoted(t *testing.T) {
 		assert.Contains(t, string(text), input)
 		assert.Len(t, notes, 1, input)
 	}
+}
+
+func TestTheReferenceNamesEveryCommandAndFlag(t *testing.T) {
+	reference, err := os.ReadFile(testenv.Root("docs", "journalctl.md"))
+	require.NoError(t, err)
+	named := func(words string) bool {
+		return regexp.MustCompile("(`|journalctl )" + words + "[` ]").Match(reference)
+	}
+	eachCommand(new(app).root(), func(cmd *cobra.Command, path []string) {
+		assert.True(t, len(path) == 0 || named(strings.Join(path, " ")), "%s is missing", cmd.CommandPath())
+		cmd.Flags().VisitAll(func(f *pflag.Flag) {
+			assert.True(t, named("--"+f.Name), "--%s of %s is missing", f.Name, cmd.CommandPath())
+		})
+	})
 }
