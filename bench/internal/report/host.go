@@ -28,7 +28,7 @@ func Probe(ctx context.Context, dir string) (h Host, err error) {
 		text, _ := exec.CommandContext(ctx, name, args...).Output() // what is unknown is left out
 		return strings.TrimSpace(string(text))
 	}
-	cpu, memory, fileSystem := "", "", ""
+	var cpu, memory, fileSystem string
 	if runtime.GOOS == "darwin" {
 		cpu = output("sysctl", "-n", "machdep.cpu.brand_string")
 		if bytes, err := strconv.ParseFloat(output("sysctl", "-n", "hw.memsize"), 64); err == nil {
