@@ -81,6 +81,7 @@ func runChild(spec string) error {
 		return err
 	}
 	c.fsys = c.Omit.wrap(tappedFS{disk, c.step})
+	fmt.Println("ready")
 	go c.work()
 	for orders := json.NewDecoder(os.Stdin); ; { // ends with the parent
 		var o order

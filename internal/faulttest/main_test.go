@@ -15,7 +15,7 @@ import (
 var (
 	seed      = flag.Uint64("faults.seed", 1, "seed of every random choice")
 	long      = flag.Bool("faults.long", false, "run the long forms on the simulated disk")
-	processes = flag.Int("faults.processes", 0, "kills and freezes of real processes, in total for each test")
+	processes = flag.Int64("faults.processes", 0, "kills and freezes of real processes, in total for each test")
 )
 
 func TestMain(m *testing.M) {

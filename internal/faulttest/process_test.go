@@ -32,7 +32,7 @@ const patience = 2 * time.Minute
 // tally counts what a harness did.
 type tally struct{ kills, freezes, passed, answered, unknown atomic.Int64 }
 
-func (t *tally) faults() int { return int(t.kills.Load() + t.freezes.Load()) }
+func (t *tally) faults() int64 { return t.kills.Load() + t.freezes.Load() }
 
 func (t *tally) String() string {
 	return fmt.Sprintf("%d kills, %d freezes, %d holders passed, %d calls answered, %d of unknown outcome",
@@ -51,6 +51,8 @@ type arena struct {
 	frozen chan struct{}
 	// progress is when the latest call began that took the lock and was answered.
 	progress atomic.Int64
+	// until is the count of faults at which the fight ends.
+	until atomic.Int64
 
 	mu      sync.Mutex
 	history []call
@@ -111,9 +113,11 @@ func (a *arena) spawn(seed uint64) (*child, error) {
 		return nil, err
 	}
 	c := &child{process: cmd.Process, orders: orders, drained: make(chan struct{})}
+	reports := bufio.NewReader(stdout)
+	_, _ = reports.ReadString('\n') // it has started, or await will tell why not
 	go func() {
 		defer close(c.drained)
-		a.listen(stdout)
+		a.listen(reports)
 		text, _ := io.ReadAll(stderr)
 		c.stderr = string(text)
 		a.fail(errors.Join(stdout.Close(), stderr.Close()))
@@ -122,10 +126,10 @@ func (a *arena) spawn(seed uint64) (*child, error) {
 }
 
 // listen takes a child's reports until it has died.
-func (a *arena) listen(out io.Reader) {
+func (a *arena) listen(reports *bufio.Reader) {
 	open := map[int]*call{}
-	for lines := bufio.NewReader(out); ; {
-		line, err := lines.ReadBytes('\n')
+	for {
+		line, err := reports.ReadBytes('\n')
 		if err != nil {
 			break
 		}
@@ -185,7 +189,7 @@ func (c *child) strike(rng *rand.Rand, signal syscall.Signal) error {
 }
 
 // torment keeps one process going, and kills or freezes it again and again.
-func (a *arena) torment(rng *rand.Rand, until int) error {
+func (a *arena) torment(rng *rand.Rand) error {
 	c := &child{dead: true}
 	defer func() {
 		if c != nil && !c.dead {
@@ -193,7 +197,7 @@ func (a *arena) torment(rng *rand.Rand, until int) error {
 		}
 	}()
 	// The last ones to be frozen need someone to pass them.
-	for a.faults() < until || len(a.frozen) > 0 {
+	for !a.over() || len(a.frozen) > 0 {
 		var err error
 		if c.dead {
 			if c, err = a.spawn(rng.Uint64()); err != nil {
@@ -201,16 +205,16 @@ func (a *arena) torment(rng *rand.Rand, until int) error {
 			}
 		}
 		time.Sleep(time.Duration(10+rng.IntN(80)) * time.Millisecond)
-		if a.faults() >= until {
+		if a.over() {
 			continue
 		}
 		if pick(rng, a.signals...) == syscall.SIGSTOP {
-			err = a.freeze(c, rng, until)
+			err = a.freeze(c, rng)
 		} else if err = c.strike(rng, syscall.SIGKILL); err == nil {
 			a.kills.Add(1)
 		}
 		if err != nil {
-			a.kills.Add(int64(until)) // ends the round
+			a.until.Store(0)
 			return err
 		}
 	}
@@ -219,14 +223,14 @@ func (a *arena) torment(rng *rand.Rand, until int) error {
 
 // freeze stops a child until the others have got past it. Nobody gets past a
 // process that has the file to itself, so that one wakes after a random time.
-func (a *arena) freeze(c *child, rng *rand.Rand, until int) error {
+func (a *arena) freeze(c *child, rng *rand.Rand) error {
 	select {
 	case a.frozen <- struct{}{}:
 		defer func() { <-a.frozen }()
 	default:
 		return nil
 	}
-	if a.faults() >= until { // the others may have left
+	if a.over() { // the others may have left
 		return nil
 	}
 	if err := c.strike(rng, syscall.SIGSTOP); err != nil {
@@ -245,13 +249,14 @@ func (a *arena) freeze(c *child, rng *rand.Rand, until int) error {
 	return c.process.Signal(syscall.SIGCONT)
 }
 
-// fight makes this many more faults, and leaves every process dead.
-func (a *arena) fight(rng *rand.Rand, faults int) {
-	until := a.faults() + faults
+func (a *arena) over() bool { return a.faults() >= a.until.Load() }
+
+// fight runs the processes until the count of faults is reached, and leaves them dead.
+func (a *arena) fight(rng *rand.Rand) {
 	var slots sync.WaitGroup
 	for range children {
 		rng := rand.New(rand.NewPCG(rng.Uint64(), 0))
-		slots.Go(func() { a.fail(a.torment(rng, until)) })
+		slots.Go(func() { a.fail(a.torment(rng)) })
 	}
 	slots.Wait()
 }
@@ -276,7 +281,7 @@ const roundFaults = 100
 func TestKilledAndFrozenProcessesLoseNothing(t *testing.T) {
 	lineUps := []struct {
 		name  string
-		share int // of the faults, in percent
+		share int64 // of the faults, in percent
 		modes []mode
 	}{
 		{"log", 30, []mode{logged}},
@@ -292,7 +297,8 @@ func TestKilledAndFrozenProcessesLoseNothing(t *testing.T) {
 			rng, faults := newRand(i), max(*processes, 120)*lineUp.share/100
 			for counts.faults() < faults || counts.answered.Load() == 0 {
 				a := newArena(t, &counts, lineUp.modes...)
-				a.fight(rng, min(faults, roundFaults))
+				a.until.Store(counts.faults() + min(faults, roundFaults))
+				a.fight(rng)
 				require.NoError(t, a.judge(t.Context()))
 			}
 			t.Log(&counts)
@@ -308,7 +314,8 @@ func TestProcessHarnessCatchesAMissingStep(t *testing.T) {
 			for rng := newRand(i); counts.faults() < 3000; {
 				a := newArena(t, &counts, logged)
 				a.Omit, a.signals, a.StaleLock = omit, []syscall.Signal{syscall.SIGSTOP}, 50*time.Millisecond
-				a.fight(rng, 15)
+				a.until.Store(counts.faults() + 15)
+				a.fight(rng)
 				if err := a.judge(t.Context()); err != nil {
 					require.ErrorIs(t, err, errBroken)
 					t.Logf("caught after %d freezes: %.150s", counts.faults(), err)
