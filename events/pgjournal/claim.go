@@ -250,6 +250,15 @@ func (t *tx) Blocker(r *driver.Record) (*driver.Record, error) {
 	if !blocker.Leased(now) {
 		blocker = slices.MinFunc(list, func(a, b found) int { return a.Compare(b.Record) })
 	}
+	// Unless it is locked, this transaction's own claim may wake it and so fail every run.
+	if t.careful() && t.records[blocker.ID] == nil {
+		if _, err := t.Record(blocker.ID); err != nil {
+			return nil, err
+		}
+		if t.records[blocker.ID].rev != blocker.rev {
+			return nil, t.fail(errOvertaken)
+		}
+	}
 	return t.answer(blocker.ID, blocker, false)
 }
 

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"net/url"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -206,4 +207,24 @@ func rowValue[T any](t testing.TB, j *events.Journal, sidecar, table, id string)
 		return json.Unmarshal(row.Value, &value)
 	}))
 	return value
+}
+
+// eventually polls on the test's own goroutine.
+func eventually(t testing.TB, done func() bool) {
+	t.Helper()
+	for deadline := time.Now().Add(patience); !done(); time.Sleep(tick) {
+		require.True(t, time.Now().Before(deadline), "still waiting after %s", patience)
+	}
+}
+
+// together runs fn n times at once, and requires that none fails.
+func together(t testing.TB, n int, fn func(i int) error) {
+	t.Helper()
+	var wg sync.WaitGroup
+	errs := make([]error, n)
+	for i := range n {
+		wg.Go(func() { errs[i] = fn(i) })
+	}
+	wg.Wait()
+	require.NoError(t, errors.Join(errs...))
 }

@@ -17,12 +17,15 @@ import (
 // holding it. The invariant is that each record that is behind has a holder ahead
 // of it, unfinished and not dormant. It is kept by locking the head while records
 // are put behind it, and by the trigger hand_on when a holder stops being one.
+// (A clock that steps back can make a holder dormant, which delays its line as long.)
+//
 // Keeping every line's head in a table would be simpler, but then all appends and
 // acks of one line would queue on its row, and unordered work is often all one line.
 
 const (
 	defaultSlack = 64
 	tidyRows     = 1000 // in one transaction
+	vacuumRows   = 10_000
 )
 
 // untidyError ends a run whose claim has too much to wake or to step over. That is
@@ -35,6 +38,12 @@ func (*untidyError) Error() string {
 }
 
 func (s *store) tidy(ctx context.Context, q driver.ClaimQuery) error {
+	var moved int64
+	defer func() {
+		if moved >= vacuumRows {
+			s.vacuumSoon()
+		}
+	}()
 	for {
 		var woken, parked int64
 		t := s.newTx(ctx, true, new(history))
@@ -51,10 +60,24 @@ func (s *store) tidy(ctx context.Context, q driver.ClaimQuery) error {
 			s.log.DebugContext(ctx, "could not put blocked records aside", "error", err)
 			return ctx.Err()
 		}
-		if woken < tidyRows && parked < int64(s.slack) {
+		if moved += woken + parked; woken < tidyRows && parked < int64(s.slack) {
 			return nil
 		}
 	}
+}
+
+// vacuumSoon clears away the index entries that a long tidy has left, which every
+// claim would step over until autovacuum's next round. The server skips it for a
+// role that does not own the table.
+func (s *store) vacuumSoon() {
+	if s.pool.Stat().MaxConns() < 2 {
+		return
+	}
+	s.background.Go(func() {
+		if _, err := s.pool.Exec(s.life, "VACUUM (SKIP_LOCKED) eventjournal.records"); err != nil {
+			s.log.DebugContext(s.life, "could not vacuum", "error", err)
+		}
+	})
 }
 
 // wake makes up to limit of the channel's due records ready, and counts them.

@@ -1,0 +1,89 @@
+package pgjournal_test
+
+import (
+	"net"
+	"net/url"
+	"sync"
+	"sync/atomic"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+)
+
+// fate is what a proxy does with a request.
+type fate int
+
+const (
+	pass        fate = iota
+	dropRequest      // cut the connection before the server has it
+	dropAnswer       // cut it once the server has answered
+)
+
+// proxy stands between a journal and the real server, as a network that can fail.
+type proxy struct {
+	url    string
+	decide atomic.Pointer[func(request []byte) fate]
+}
+
+func (p *proxy) onRequest(decide func(request []byte) fate) { p.decide.Store(&decide) }
+
+// newProxy returns a proxy to target's server. Its URL has the client send each
+// statement's text every time, so that requests can be told apart.
+func newProxy(t *testing.T, target string) *proxy {
+	t.Helper()
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	require.NoError(t, err)
+	var (
+		p      = new(proxy)
+		server string
+		wg     sync.WaitGroup
+	)
+	p.url = editURL(t, target, func(u *url.URL) { server, u.Host = u.Host, listener.Addr().String() })
+	p.url = withParameter(t, withParameter(t, p.url, "sslmode", "disable"), "default_query_exec_mode", "exec")
+	p.onRequest(func([]byte) fate { return pass })
+	wg.Go(func() {
+		for {
+			client, err := listener.Accept()
+			if err != nil {
+				return
+			}
+			wg.Go(func() { p.relay(client, server) })
+		}
+	})
+	t.Cleanup(func() {
+		_ = listener.Close()
+		wg.Wait()
+	})
+	return p
+}
+
+func (p *proxy) relay(client net.Conn, address string) {
+	server, err := net.Dial("tcp", address)
+	if err != nil {
+		_ = client.Close()
+		return
+	}
+	var doomed atomic.Bool
+	forward := func(to, from net.Conn, allow func([]byte) bool) {
+		defer func() { _, _ = to.Close(), from.Close() }()
+		for buffer := make([]byte, 1<<20); ; {
+			n, err := from.Read(buffer)
+			if err != nil || !allow(buffer[:n]) {
+				return
+			}
+			if _, err := to.Write(buffer[:n]); err != nil {
+				return
+			}
+		}
+	}
+	var wg sync.WaitGroup
+	wg.Go(func() { forward(client, server, func([]byte) bool { return !doomed.Load() }) })
+	forward(server, client, func(request []byte) bool {
+		f := (*p.decide.Load())(request)
+		if f == dropAnswer {
+			doomed.Store(true)
+		}
+		return f != dropRequest
+	})
+	wg.Wait()
+}
