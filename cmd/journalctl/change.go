@@ -61,6 +61,9 @@ func (c *change[T]) bind(a *app, cmd *cobra.Command) *cobra.Command {
 		if len(args) == 0 {
 			return usagef("missing FILE")
 		}
+		if cmd.Flags().Changed("limit") && *c.limit == 0 { // to list, 0 means all
+			return usagef("--limit must be 1 or more; leave it out to %s all that match", c.verb)
+		}
 		for _, f := range filters {
 			if f.Changed && len(args) > 1 && f.Name != "scope" {
 				return usagef("name the %ss or select them with filters, not both; found %q and --%s", c.noun, args[1], f.Name)

@@ -138,9 +138,16 @@ func (f *workFlags) complete() error {
 	if err != nil {
 		return err
 	}
-	_, err = worker.New(j, &f.opts)
-	return errors.Join(err, j.Close())
+	defer j.Close() //nolint:errcheck // it holds nothing but memory
+	if _, err := worker.New(j, &f.opts); err != nil {
+		return errors.New(workOptionFlags.Replace(err.Error()))
+	}
+	return nil
 }
+
+// workOptionFlags turns the names in the worker's complaints into this command's.
+var workOptionFlags = strings.NewReplacer(events.ErrInvalid.Error()+": ", "", ", or 0 for the default", "",
+	"Options.Lease", "--lease", "Options.Owner", "--owner", "Options.Channel", "--channel")
 
 func (a *app) work(ctx context.Context, j *events.Journal, f *workFlags, argv []string) error {
 	f.opts.Logger = a.logger(slog.LevelInfo)
@@ -150,7 +157,10 @@ func (a *app) work(ctx context.Context, j *events.Journal, f *workFlags, argv []
 	}
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
-	hurried, done := watchSignals(stop)
+	hurried, done := watchSignals(func() {
+		stop()
+		f.opts.Logger.Info("stopping; a second signal ends the grace period of running commands")
+	})
 	defer done()
 	h := &commandHandler{argv: argv, deadCode: f.deadCode, stdout: a.rawOut, stderr: a.err, stopping: ctx.Done(), hurried: hurried, stop: stop}
 	for _, eventType := range f.types {
