@@ -36,8 +36,8 @@ func (e *LineError) Unwrap() error { return e.Err }
 // yielded.
 func Objects(r io.Reader) iter.Seq2[Object, error] {
 	return func(yield func(Object, error) bool) {
-		s, err := splitter{line: 1}, error(nil)
-		s.in, err = decoded(r)
+		in, err := decoded(r)
+		s := splitter{in: in, line: 1}
 		for err == nil {
 			var object Object
 			if object, err = s.next(); err == nil && !yield(object, nil) {
