@@ -27,7 +27,7 @@ func readLine(t table, chat string, now float64) (l line, err error) {
 			return l, err
 		}
 		last = row
-		if l.busy || l.head != nil && !mayBe(row, Sending) {
+		if l.busy || l.head != nil && !mayHave(row, string(Sending)) {
 			continue
 		}
 		s, err := parseSend(row)
@@ -46,9 +46,11 @@ func readLine(t table, chat string, now float64) (l line, err error) {
 	return l, nil
 }
 
-// mayBe is a quick test that passes every row in this state, and few others.
-func mayBe(row *driver.Row, state SendState) bool {
-	return strings.Contains(row.Value, string(state)) || strings.Contains(row.Value, `\u00`)
+// mayHave is a quick test that passes every row with this string in it, however it is
+// spelled, and few others.
+func mayHave(row *driver.Row, text string) bool {
+	return strings.Contains(row.Value, text) || strings.Contains(row.Value, `\u`) ||
+		strings.ContainsAny(text, "\"\\/\b\f\n\r\t") && strings.Contains(row.Value, `\`)
 }
 
 // leadingChat returns a send's chat, reading no further than it has to.
@@ -174,12 +176,12 @@ func (c *ClaimOptions) eachDue(t table, limit int, ahead time.Duration, visit fu
 			return 0, err
 		}
 		if row.Due > now {
-			if next = min(next, row.Due); !c.ReclaimOwn || !mayBe(row, Sending) {
+			if next = min(next, row.Due); !c.ReclaimOwn || !mayHave(row, string(Sending)) {
 				continue
 			}
 		}
 		chat := leadingChat(row) // spares parsing a long backlog
-		if head, known := heads[chat]; known && head != row.ID && !mayBe(row, Sending) || c.SkipChat != nil && c.SkipChat(chat) {
+		if head, known := heads[chat]; known && head != row.ID && !mayHave(row, string(Sending)) || c.SkipChat != nil && c.SkipChat(chat) {
 			continue
 		}
 		s, err := parseSend(row)

@@ -100,7 +100,7 @@ func (o *Outbox) rows(ctx context.Context, scope string, l *OutboxListOptions) (
 			if err != nil {
 				return err
 			}
-			if mayBe(row, l.State) {
+			if mayHave(row, string(l.State)) && mayHave(row, l.CausationID) {
 				rows = append(rows, row)
 			}
 		}

@@ -32,8 +32,10 @@ func (e *Engine) dispatch(ctx context.Context) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	d.helpers.Go(func() {
-		for range e.backend.Journal().Changes(ctx) {
-			e.nudge()
+		for err := range e.backend.Journal().Changes(ctx) {
+			if e.nudge(); err != nil { // the next look meets it too
+				return
+			}
 		}
 	})
 	e.orphans.Store(true)

@@ -114,10 +114,12 @@ func TestOldWorkIsPurgedButNotTheSendsOfADeadMessage(t *testing.T) {
 			w.pass(after)
 			b = w.start(cfg)
 			w.settle()
-			for range b.Engine.Backend().Inbox().List(w.Context(), nil) {
+			for _, err := range b.Engine.Backend().Inbox().List(w.Context(), nil) {
+				require.NoError(w, err)
 				entries++
 			}
-			for range b.Engine.Backend().Outbox().List(w.Context(), nil) {
+			for _, err := range b.Engine.Backend().Outbox().List(w.Context(), nil) {
+				require.NoError(w, err)
 				sends++
 			}
 			return entries, sends

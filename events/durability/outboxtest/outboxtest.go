@@ -35,6 +35,7 @@ func Run(t *testing.T, open func(t *testing.T, now func() time.Time) *durability
 		{"PurgeKeepsDeadAndUnknownUnlessAsked", purge},
 		{"ScopesAreSeparate", scopes},
 		{"OddTextSurvives", oddText},
+		{"SendsAreFoundByTheirCause", causes},
 		{"BadInputIsRefused", badInput},
 		{"LongListingsAreWhole", longListings},
 		{"AChatKeepsItsOrder", order},

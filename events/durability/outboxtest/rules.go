@@ -126,6 +126,19 @@ func oddText(f *fixture) {
 	}
 }
 
+func causes(f *fixture) {
+	ids := []string{"7", "77", `"\`, "a\nb", "\xed\xa0\x80"}
+	for _, id := range ids {
+		send := newSend("for "+id, "a")
+		send.CausationID = id
+		_, _, err := f.box.Put(f.Context(), send, nil)
+		require.NoError(f, err)
+	}
+	for _, id := range ids {
+		require.Equal(f, []string{"for " + id}, keys(f.list(&durability.OutboxListOptions{CausationID: id})))
+	}
+}
+
 func badInput(f *fixture) {
 	for _, send := range []durability.NewSend{
 		newSend("", "a"), newSend("k", ""), newSend("\xff", "a"), newSend("k", "\xff"), {Key: "k", ChatID: "a"},
