@@ -17,6 +17,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/eventjournal/eventjournal/events"
+	"github.com/eventjournal/eventjournal/events/driver"
 	"github.com/eventjournal/eventjournal/events/durability/engine"
 	"github.com/eventjournal/eventjournal/events/durability/throttle"
 	"github.com/eventjournal/eventjournal/events/memjournal"
@@ -169,6 +170,26 @@ func TestABroadcastToAThousandChatsDrawsNo429(t *testing.T) {
 		time.Sleep(time.Hour)
 		sent(t, sim, 1001)
 		assert.EqualValues(t, 1, b.engine.Metrics().OutboxDead)
+	})
+}
+
+// stallingStore holds its writes back for the first half of every third second, as a
+// busy disk might, and then lets them all through.
+type stallingStore struct{ events.Store }
+
+func (s stallingStore) Update(ctx context.Context, fn func(driver.Tx) error) error {
+	time.Sleep(time.Until(time.Now().Truncate(3 * time.Second).Add(500 * time.Millisecond)))
+	return s.Store.Update(ctx, fn)
+}
+
+func TestAStallingDiskDrawsNo429(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		sim := simulator.New(token)
+		j, err := events.New(stallingStore{memjournal.NewStore(nil)}, nil)
+		require.NoError(t, err)
+		b, _ := start(t, j, direct(t, sim), throttle.Telegram())
+		announce(t, sim, b, 200)
+		assert.Zero(t, sim.Refused())
 	})
 }
 

@@ -29,11 +29,11 @@ func TestThirtyMessagesFitInASecond(t *testing.T) {
 		for chat := range PerSecond {
 			require.Equal(t, http.StatusOK, send(s, chat).Code)
 		}
-		time.Sleep(time.Second - 1)
+		time.Sleep(time.Second - time.Nanosecond)
 		refused := send(s, 99)
 		assert.Equal(t, http.StatusTooManyRequests, refused.Code)
 		assert.Contains(t, refused.Body.String(), `"parameters":{"retry_after":1}`)
-		time.Sleep(1)
+		time.Sleep(time.Nanosecond)
 		assert.Equal(t, http.StatusOK, send(s, 99).Code)
 		assert.Equal(t, 1, s.Refused())
 	})
