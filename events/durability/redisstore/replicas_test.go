@@ -155,10 +155,14 @@ func (r *replica) deliver(message int) bool {
 	return err == nil
 }
 
-// feed gives each message to any replica until ctx ends, and some of them twice.
+// feed gives each message to any replica until ctx ends, and some of them twice. It
+// slows down when the replies fall behind, so that a slow machine can still finish.
 func (f *fleet) feed(ctx context.Context) {
 	random := rand.New(rand.NewPCG(1, 2))
 	for acked := true; (ctx.Err() == nil || !acked) && f.t.Context().Err() == nil; time.Sleep(10 * time.Millisecond) {
+		if behind := f.messages - len(f.delivered())/2; behind > 100 {
+			time.Sleep(time.Duration(behind) * 2 * time.Millisecond)
+		}
 		f.mu.Lock()
 		r := f.replicas[random.IntN(len(f.replicas))]
 		f.mu.Unlock()
