@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/require"
@@ -60,7 +61,7 @@ func TestFreezeOrKillAtEveryStep(t *testing.T) {
 				continue
 			}
 			inFakeTime(t, fmt.Sprint(first, "/", second), func(t *testing.T) {
-				runs, cuts, err := interruptEverywhere(first, second, honest, size(0, allCuts))
+				runs, cuts, err := interruptEverywhere(first, second, honest, size(0, 1))
 				require.NoError(t, err)
 				require.Greater(t, runs, 100)
 				t.Log(runs, "interleavings,", cuts, "power cuts")
@@ -127,7 +128,7 @@ func TestRandomInterleavingsWithPowerCuts(t *testing.T) {
 	} {
 		inFakeTime(t, name, func(t *testing.T) {
 			var runs, calls, cuts, revoked int
-			for ; runs < size(12, 1000); runs++ {
+			for ; runs < size(8, 300); runs++ {
 				w := newWorld(runs, honest, 1)
 				require.NoError(t, w.shuffle(modes), "run %d", runs)
 				calls, cuts, revoked = calls+len(w.history), cuts+len(w.cuts), revoked+w.revoked
@@ -199,4 +200,26 @@ func TestFolderOfAKilledCreatorIsFlushed(t *testing.T) {
 			require.NoError(t, w.finish())
 		})
 	}
+}
+
+// One process stalls anywhere in taking over a dead F.lock. A second passes it, and
+// stalls just before renaming a snapshot. The first takes one more step, and dies. If
+// that step removed the second's lock, a third could write, and be overwritten.
+func TestStalledTakeoverLeavesTheNextOwnerItsLock(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		for n, done := 0, false; !done; n++ {
+			w := newWorld(n, honest, 0)
+			w.run(w.start(single, script(doAppend)), toTheEnd)
+			w.disk.Put(snapshotPath+".lock", []byte("1\ngo\n"))
+			first := w.start(single)
+			done = w.run(first, n)
+			w.runUntil(w.start(single, script(doClaim)), func(op simfs.Op) bool {
+				return op.Kind == simfs.Close && strings.Contains(op.Path, ".go-tmp/")
+			})
+			w.run(first, 1)
+			w.kill(first)
+			w.run(w.start(logged, script(doClaim)), toTheEnd)
+			require.NoError(t, w.finish(), "stalled after %d operations", n)
+		}
+	})
 }

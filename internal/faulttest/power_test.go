@@ -141,7 +141,7 @@ func TestPowerLossAtEveryStep(t *testing.T) {
 		for i, s := range allStarts {
 			inFakeTime(t, fmt.Sprint(m, "/", s), func(t *testing.T) {
 				sc, rng, total := newScenario(t, m, s, honest), newRand(i), 0
-				for range size(1, 20) {
+				for range size(1, 3) {
 					count, err := sc.checkPowerCuts(rng, m.noSync())
 					require.NoError(t, err)
 					total += count

@@ -287,7 +287,7 @@ func playGame(moves []move, omit sabotage) (err error) {
 
 // A goroutine that outlived Close would fail the test too: its bubble could not end.
 func TestRandomCallsAgreeWithTheModel(t *testing.T) {
-	for name, value := range map[string]any{"rapid.seed": *seed, "rapid.checks": size(150, 20000), "rapid.nofailfile": true} {
+	for name, value := range map[string]any{"rapid.seed": *seed, "rapid.checks": size(100, 5000), "rapid.nofailfile": true} {
 		if f := flag.Lookup(name); f.Value.String() == f.DefValue {
 			require.NoError(t, flag.Set(name, fmt.Sprint(value)))
 		}

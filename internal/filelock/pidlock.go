@@ -39,52 +39,58 @@ type PIDLock struct {
 // fillTime is how long Node gets to write its pid into an F.lock it just created.
 const fillTime = 100 * time.Millisecond
 
-// TakePIDLock takes F.lock, from a dead holder if need be. The caller holds the
-// [Mutex], so that two processes do not both take over.
-func (f *Folder) TakePIDLock() (*PIDLock, error) {
-	var err error
+// TakePIDLock takes F.lock, from a dead holder if need be. The mutex must be held, so
+// that two processes do not both take over.
+func (m *Mutex) TakePIDLock() (lock *PIDLock, err error) {
 	for range 10 {
-		if err = f.clearDeadLock(); err != nil {
-			return nil, err
-		}
-		var lock *PIDLock
-		if lock, err = f.createPIDLock(); !errors.Is(err, fs.ErrExist) && !errors.Is(err, fs.ErrNotExist) {
-			return lock, err
+		if lock, err = m.tryPIDLock(); !errors.Is(err, fs.ErrExist) && !errors.Is(err, fs.ErrNotExist) {
+			break
 		}
 	}
-	return nil, err
+	return lock, err
 }
 
-func (f *Folder) clearDeadLock() error {
-	h, err := f.deadHolder()
-	if err == nil && h.Info.Size == 0 && h.Info.Age().Abs() < fillTime {
-		time.Sleep(fillTime)
-		h, err = f.deadHolder()
-	}
-	if err != nil || !h.Info.Exists() {
-		return err
-	}
-	return f.removeIf(f.PIDLock, h.Info.ID)
-}
-
-// createPIDLock fills and flocks the file before it gets its name, so that nobody
-// ever sees it empty or unheld.
-func (f *Folder) createPIDLock() (*PIDLock, error) {
+// tryPIDLock fills and flocks the file before it gets its name, so that nobody ever
+// sees it empty or unheld.
+func (m *Mutex) tryPIDLock() (*PIDLock, error) {
+	f := m.folder
 	temp := f.TempPath()
 	lock, err := f.holdNew(temp)
 	if err != nil {
 		return nil, err
 	}
-	err = f.FS.Link(temp, f.PIDLock)
+	var noLinks bool
+	dead, err := m.findDeadLock()
+	if dead {
+		// Removing it would not do: after a stall, that could remove the next owner's.
+		// A rename's source would by then have gone in the fence.
+		err = f.FS.Rename(temp, f.PIDLock)
+	} else if err == nil {
+		err = f.FS.Link(temp, f.PIDLock)
+		noLinks = vfs.NoLinks(err)
+	}
 	_ = f.FS.Remove(temp) // litter at worst
 	if err == nil {
 		return lock, nil
 	}
 	vfs.Discard(lock.hold)
-	if vfs.NoLinks(err) {
+	if noLinks {
 		return f.holdNew(f.PIDLock)
 	}
 	return nil, err
+}
+
+// findDeadLock reports whether there is an F.lock to take over.
+func (m *Mutex) findDeadLock() (found bool, err error) {
+	if err := m.Verify(); err != nil {
+		return false, err
+	}
+	h, err := m.folder.deadHolder()
+	if err == nil && h.Info.Size == 0 && h.Info.Age().Abs() < fillTime {
+		time.Sleep(fillTime)
+		h, err = m.folder.deadHolder()
+	}
+	return err == nil && h.Info.Exists(), err
 }
 
 func (f *Folder) holdNew(path string) (*PIDLock, error) {

@@ -45,7 +45,7 @@ func (s *Store) openExclusive(ctx context.Context) error {
 // under way, and reads what they wrote.
 func (s *Store) takeOwnership(ctx context.Context) error {
 	err := s.locked(ctx, time.Now(), func() error {
-		lock, err := s.folder.TakePIDLock()
+		lock, err := s.mutex.TakePIDLock()
 		if err != nil {
 			return err
 		}
