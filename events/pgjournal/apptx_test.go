@@ -25,8 +25,10 @@ func appendTx(t *testing.T, j *events.Journal, tx pgx.Tx, id string) (added bool
 // awaitBlockedBy returns once some session waits for tx.
 func awaitBlockedBy(t *testing.T, pool *pgxpool.Pool, tx pgx.Tx) {
 	t.Helper()
+	var pid int32
+	require.NoError(t, tx.QueryRow(t.Context(), "SELECT pg_backend_pid()").Scan(&pid))
 	eventually(t, func() bool {
-		return queryOne[bool](t, pool, "SELECT EXISTS (SELECT FROM pg_locks WHERE NOT granted AND $1 = ANY (pg_blocking_pids(pid)))", tx.Conn().PgConn().PID())
+		return queryOne[bool](t, pool, "SELECT EXISTS (SELECT FROM pg_locks WHERE NOT granted AND $1 = ANY (pg_blocking_pids(pid)))", pid)
 	})
 }
 

@@ -65,6 +65,18 @@ func TestAConnectionLostDuringTheCommitIsAnUnknownOutcome(t *testing.T) {
 	}
 }
 
+func TestAClaimWhoseCommitIsNotAnsweredIsAnUnknownOutcome(t *testing.T) {
+	t.Parallel()
+	link := newProxy(t, newJournalURL(t))
+	j := open(t, link.url, nil)
+	add(t, j, event("a", ""), nil)
+	link.once("COMMIT\x00", dropAnswer)
+	leased, err := j.Claim(t.Context(), 1, nil)
+	require.ErrorIs(t, err, events.ErrOutcomeUnknown)
+	require.Empty(t, leased)
+	require.Equal(t, events.Processing, list(t, j, nil)[0].State)
+}
+
 func TestAConnectionLostBeforeTheCommitIsMadeUpFor(t *testing.T) {
 	t.Parallel()
 	for _, c := range []struct{ write, at string }{{"Append", "by_key"}, {"Update", "sidecar_rows WHERE id_key"}} {

@@ -9,7 +9,7 @@
 // which opening creates and migrates.
 //
 // The database's clock decides leases. Claims lock only what they take, and
-// concurrent appends and acks share one commit. A transaction that meets another
+// concurrent appends, claims and acks share commits. A transaction that meets another
 // runs again, as does one that loses its connection before the commit. Losing it
 // during the commit is [events.ErrOutcomeUnknown].
 package pgjournal

@@ -28,6 +28,7 @@ type store struct {
 
 	lookups sharing[*lookup]
 	changes sharing[*change]
+	claims  sharing[*claimCall]
 	leases  leaseCache
 	signals signals
 
@@ -41,6 +42,7 @@ func newStore(pool *pgxpool.Pool, o Options) *store {
 	s.life, s.end = context.WithCancel(context.Background())
 	s.lookups = sharing[*lookup]{store: s, run: s.lookUp}
 	s.changes = sharing[*change]{store: s, run: s.commitChanges, commits: true}
+	s.claims = sharing[*claimCall]{store: s, run: s.runClaims, commits: true}
 	s.signals.init(s)
 	return s
 }

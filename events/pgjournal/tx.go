@@ -33,6 +33,7 @@ type tx struct {
 	past     *history
 
 	conn    *pgxpool.Conn // nil until a statement needs one
+	lent    *pgxpool.Conn // the one to take, in place of any from the pool
 	app     pgx.Tx        // the app's transaction, used in place of conn
 	pending []statement   // to be sent ahead of the next ones
 	err     error         // the first failure, after which the run is void
@@ -60,7 +61,7 @@ func (t *tx) careful() bool { return t.writable && t.app == nil && t.past.confli
 // run returns fn's own error as refusal, if it stands, and the database's as err.
 func (t *tx) run(fn func(driver.Tx) error) (refusal, err error) {
 	defer func() {
-		if t.conn != nil {
+		if t.conn != t.lent && t.conn != nil {
 			release(t.ctx, t.conn)
 		}
 		if t.writable && contended(err) {
@@ -136,9 +137,12 @@ func (t *tx) commit() error {
 func (t *tx) outgoing(statements ...statement) ([]statement, error) {
 	var all []statement
 	if t.conn == nil && t.app == nil {
-		conn, err := t.pool.Acquire(t.ctx)
-		if err != nil {
-			return nil, err
+		conn := t.lent
+		if conn == nil {
+			var err error
+			if conn, err = t.pool.Acquire(t.ctx); err != nil {
+				return nil, err
+			}
 		}
 		begin, now := beginRead, new(float64)
 		if t.writable {
