@@ -45,6 +45,9 @@ type Change struct {
 	// IfChats gives, for some chats, the rows that must be exactly the chat's open
 	// ones: no more, no fewer, and each as it was read.
 	IfChats map[string][]RowVersion
+	// IfChatStarts is IfChats for chats whose line was not read to its end: these must
+	// be the chat's first open rows, in this order, and any may follow. No list is empty.
+	IfChatStarts map[string][]RowVersion
 	// Put lists rows to store, each with its new Version. A known id keeps its Seq.
 	// A new one gets from the store a Seq above any that the scope has ever had.
 	Put []*driver.Row

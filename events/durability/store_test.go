@@ -69,6 +69,13 @@ func (m *mapStore) Commit(_ context.Context, scope string, c durability.Change) 
 		}
 		conditions = append(conditions, open...)
 	}
+	for chat, first := range c.IfChatStarts {
+		open := m.matching(scope, driver.RowQuery{Set: driver.OpenRows, Chat: &chat})
+		if !slices.EqualFunc(open[:min(len(open), len(first))], first, func(a *driver.Row, b durability.RowVersion) bool { return a.ID == b.ID }) {
+			return events.ErrConflict
+		}
+		conditions = append(conditions, first...)
+	}
 	for _, want := range conditions {
 		if row := cmp.Or(rows[want.ID], new(driver.Row)); row.Seq != want.Seq || row.Version != want.Version {
 			return events.ErrConflict
