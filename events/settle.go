@@ -10,8 +10,8 @@ import (
 	"github.com/eventjournal/eventjournal/internal/jsonx"
 )
 
-// Extend makes the lease end d from now. It returns [ErrStaleLease] and changes
-// nothing if the lease no longer holds its record.
+// Extend makes the lease end d from now, so a d of 0 or less makes it expire. It
+// returns [ErrStaleLease] and changes nothing if the lease no longer holds its record.
 func (j *Journal) Extend(ctx context.Context, lease Lease, d time.Duration) error {
 	return j.write(ctx, func(tx *Tx) error { return tx.Extend(ctx, lease, d) })
 }

@@ -40,7 +40,8 @@ type RecordTx interface {
 	// key. An empty id matches nothing.
 	Find(id, key string) (*Record, error)
 	// Put stores r. If its id is known, it keeps that record's place in the
-	// append order; otherwise it goes last. The store sets r.Seq.
+	// append order; otherwise it goes last, or where a record of that id was that
+	// the same commit deleted. The store sets r.Seq.
 	Put(r *Record) error
 	// Delete removes a record, and frees its idempotency key.
 	Delete(id string) error
