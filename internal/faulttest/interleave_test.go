@@ -178,8 +178,8 @@ func TestAnswersOutliveAnotherProcessesUnflushedWrite(t *testing.T) {
 func TestLogNeverGetsAheadOfAnUnflushedSnapshot(t *testing.T) {
 	for _, next := range []mode{logged, unsynced} {
 		inFakeTime(t, string(next), func(t *testing.T) {
-			w := newWorld(0, honest, allCuts)
-			w.run(w.start(logged, script(doAppend)), toTheEnd)
+			w := worldWithARecord()
+			w.cutsKept = allCuts
 			a := w.start(rewritten, script(doClaim))
 			require.True(t, w.runUntil(a, func(op simfs.Op) bool { return op == simfs.Op{Kind: simfs.Rename, Path: snapshotPath} }))
 			w.kill(a)

@@ -106,6 +106,8 @@ func (a *arena) spawn(seed uint64) (*child, error) {
 	}
 	cmd := exec.Command(os.Args[0])
 	cmd.Env = append(os.Environ(), childVariable+"="+string(text), "GOMAXPROCS=2", "GORACE=halt_on_error=1")
+	// If the tests are killed, the kernel wakes a stopped group, which then ends.
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	orders, inErr := cmd.StdinPipe()
 	stdout, outErr := cmd.StdoutPipe()
 	stderr, errErr := cmd.StderrPipe()

@@ -50,7 +50,7 @@ type actor struct {
 	// These are guarded by the world's mutex.
 	budget       int
 	wake         chan struct{}
-	last         simfs.Op
+	last, next   simfs.Op
 	failNext     bool
 	killed, done bool
 }
@@ -130,7 +130,7 @@ func (w *world) before(a *actor, op simfs.Op) error {
 	if changesJournal(a.last) {
 		w.cutPower()
 	}
-	for a.budget == 0 && !a.killed {
+	for a.next = op; a.budget == 0 && !a.killed; {
 		wake := a.wake
 		w.mu.Unlock()
 		<-wake
@@ -200,6 +200,11 @@ func (w *world) runUntil(a *actor, last func(simfs.Op) bool) (reached bool) {
 		w.locked(func() { reached = last(a.last) })
 	}
 	return reached
+}
+
+// runUpTo runs a process until it is about to make an operation.
+func (w *world) runUpTo(a *actor, op simfs.Op) bool {
+	return w.runUntil(a, func(simfs.Op) bool { return a.next == op })
 }
 
 func (w *world) kill(a *actor) {
