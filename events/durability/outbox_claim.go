@@ -139,6 +139,8 @@ type ClaimOptions struct {
 	ReclaimOwn bool
 	// ReclaimOwnBefore, if set, limits ReclaimOwn to the leases that end before it.
 	ReclaimOwnBefore time.Time
+	// ChatID, if set, takes only that chat's sends. It is indexed.
+	ChatID string
 	// SkipChat, if set, leaves out the sends of the chats for which it returns true.
 	// The rules for it are those of [events.Journal.Update]'s function.
 	SkipChat func(chatID string) bool
@@ -169,6 +171,9 @@ func (c *ClaimOptions) eachDue(t table, limit int, ahead time.Duration, visit fu
 	q := driver.RowQuery{Set: driver.OpenRows}
 	if !c.ReclaimOwn {
 		q.DueBy = new(next)
+	}
+	if c.ChatID != "" {
+		q.Chat = &c.ChatID
 	}
 	heads := map[string]string{} // by chat
 	for row, err := range t.list(q) {

@@ -151,6 +151,7 @@ func (t *optimisticTable) hold(listed *driver.Row) (*driver.Row, error) {
 func (t *optimisticTable) list(q driver.RowQuery) iter.Seq2[*driver.Row, error] {
 	return func(yield func(*driver.Row, error) bool) {
 		var seen []RowVersion
+		isLine := q.Chat != nil && q.DueBy == nil
 		for {
 			page, more, now, err := t.store.Rows(t.ctx, t.scope, q)
 			if t.sawTime(now, err); err != nil {
@@ -161,10 +162,13 @@ func (t *optimisticTable) list(q driver.RowQuery) iter.Seq2[*driver.Row, error] 
 				if q.After = row; !q.Matches(row) {
 					continue
 				}
-				if q.Chat != nil {
+				if isLine {
 					seen = append(seen, versionOf(row))
 				}
 				if !yield(row, nil) {
+					if isLine {
+						dependOn(&t.change.IfChatStarts, *q.Chat, seen)
+					}
 					return
 				}
 			}
@@ -172,12 +176,19 @@ func (t *optimisticTable) list(q driver.RowQuery) iter.Seq2[*driver.Row, error] 
 				break
 			}
 		}
-		if q.Chat != nil {
-			if t.change.IfChats == nil {
-				t.change.IfChats = map[string][]RowVersion{}
-			}
-			t.change.IfChats[*q.Chat] = seen
+		if isLine {
+			dependOn(&t.change.IfChats, *q.Chat, seen)
 		}
+	}
+}
+
+// dependOn adds a condition on a chat, unless there is one that covers more rows.
+func dependOn(chats *map[string][]RowVersion, chat string, seen []RowVersion) {
+	if *chats == nil {
+		*chats = map[string][]RowVersion{}
+	}
+	if len(seen) >= len((*chats)[chat]) {
+		(*chats)[chat] = seen
 	}
 }
 

@@ -56,6 +56,13 @@ func (d *delivery) judge(ctx context.Context) verdict {
 	case ctx.Err() != nil:
 		return verdict{state: durability.Failed, failure: &throttle.Error{Err: errStopping}, uncounted: true}
 	}
+	if e.rated() {
+		ctx, cancel := context.WithTimeout(ctx, e.patience())
+		refusal := throttle.Classify(e.pacer.Wait(ctx, d.chatID))
+		if cancel(); refusal != nil {
+			return verdict{state: durability.Failed, failure: &throttle.Error{Err: refusal}, wait: refusal.RetryAfter, uncounted: true}
+		}
+	}
 	if time.Since(d.leasedAt) > e.cfg.Lease/2 { // after a stall, another replica may have moved on
 		if err := e.outbox.Extend(d.writes, d.send.Lease(), e.cfg.Lease); err != nil {
 			return verdict{state: durability.Failed, failure: &throttle.Error{Err: err}, wait: time.Second, uncounted: true}

@@ -19,7 +19,8 @@ import (
 //   - The provider is called only under a lease that is on disk, and each lease gets
 //     one call at most. So a send that is found leased after a crash is ambiguous,
 //     and no other is.
-//   - All waiting, for a retry or for a token, is done without a lease.
+//   - All waiting, for a retry or for a token, is done without a lease. The pacer
+//     alone waits under one, and only to make up for a write that stalled.
 //   - The chat's lock is held from before the lease until after its outcome. So a
 //     send that this instance owns, in a chat that was not locked, is not one that it
 //     is making. Order across replicas rests on the outbox alone.

@@ -99,12 +99,29 @@ func (d *dispatcher) start(ctx context.Context, send durability.Send) {
 	job := d.newDelivery(ctx, send.ChatID)
 	job.send, job.locked = send, true
 	d.helpers.Go(func() {
-		job.run()
+		for more := true; more; more = d.goOn(ctx, job) {
+			job.run()
+		}
 		job.finish()
 		backoff.Sleep(ctx, job.rest)
 		d.busy.Add(-1)
 		d.nudge()
 	})
+}
+
+// goOn moves a delivery that went out to its chat's next send, which spares a look at
+// the whole outbox for each send of a backlog. It does so only while there is room
+// for other chats, and nobody here waits for this one.
+func (d *dispatcher) goOn(ctx context.Context, job *delivery) bool {
+	if job.send.State != durability.Sent || len(job.reports) > 0 || int(d.busy.Load()) >= d.cfg.SendConcurrency || d.sending.wanted(job.chatID) {
+		return false
+	}
+	next, _, err := d.outbox.Due(ctx, 1, &durability.ClaimOptions{Lease: events.LeaseOptions{Ordered: true}, ChatID: job.chatID})
+	if err != nil || len(next) == 0 {
+		return false // the next look meets the error too
+	}
+	job.send, job.delivered = next[0], nil
+	return true
 }
 
 // purgeBatch is the most sends that one transaction purges.

@@ -34,6 +34,9 @@ type Engine struct {
 	limiter *throttle.Limiter
 	// localLimiter stands in for limiter, for unrecorded calls, while its store is down.
 	localLimiter *throttle.Limiter
+	// pacer spaces out sends that took their tokens in turn, but were then held up
+	// together by a slow write. It is a little faster than limiter, so it is idle otherwise.
+	pacer *throttle.Limiter
 
 	instanceID  atomic.Pointer[string]
 	counters    counters
@@ -74,6 +77,9 @@ func New(b *durability.Backend, cfg Config) (*Engine, error) {
 	if e.limiter, err = throttle.New(b.Journal(), &cfg.Throttle); err == nil {
 		e.localLimiter, err = throttle.New(nil, &throttle.Options{Global: cfg.Throttle.Global, PerChat: cfg.Throttle.PerChat})
 	}
+	if err == nil {
+		e.pacer, err = throttle.New(nil, &throttle.Options{Global: paced(cfg.Throttle.Global, 1), PerChat: paced(cfg.Throttle.PerChat, 0)})
+	}
 	if err != nil {
 		return nil, fmt.Errorf("in Config.Throttle: %w", err)
 	}
@@ -81,6 +87,13 @@ func New(b *durability.Backend, cfg Config) (*Engine, error) {
 		e.instanceID.Store(&cfg.InstanceID)
 	}
 	return e, nil
+}
+
+func paced(rate throttle.Rate, slack int) throttle.Rate {
+	if rate.PerSecond == 0 {
+		return rate
+	}
+	return throttle.Rate{PerSecond: 1.1 * rate.PerSecond, Burst: max(rate.Burst, 1) + slack}
 }
 
 // Backend returns the backend of the scope that the engine works in, for looking at

@@ -3,6 +3,7 @@ package engine_test
 import (
 	"context"
 	"fmt"
+	"slices"
 	"testing"
 	"time"
 
@@ -10,8 +11,10 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/eventjournal/eventjournal/events"
+	"github.com/eventjournal/eventjournal/events/driver"
 	"github.com/eventjournal/eventjournal/events/durability"
 	"github.com/eventjournal/eventjournal/events/durability/engine"
+	"github.com/eventjournal/eventjournal/events/durability/throttle"
 )
 
 func (w *world) slowProvider(d time.Duration) engine.Provider {
@@ -120,4 +123,64 @@ func TestAReplicaThatStalledPastItsLeaseDoesNotCallTheProvider(t *testing.T) {
 		require.Equal(w, []string{"hi"}, w.delivered())
 		require.EqualValues(w, 1, stalled.Metrics().StaleLeases)
 	})
+}
+
+func TestSendsHeldUpByTheDiskDoNotLeaveTogether(t *testing.T) {
+	inWorld(t, func(w *world) {
+		var times list[time.Duration]
+		j, err := events.New(&pulsingStore{w.disk, w.began}, nil)
+		require.NoError(w, err)
+		backend, err := durability.New(j, nil)
+		require.NoError(w, err)
+		e, err := engine.New(backend, engine.Config{Handler: echo, Throttle: throttle.Telegram(), Provider: providerFunc(func(context.Context, engine.Outbound) (engine.Ref, error) {
+			times.add(time.Since(w.began))
+			return engine.Ref{}, nil
+		})})
+		require.NoError(w, err)
+		filler := w.newBot(engine.Config{}, "")
+		for i := range 150 {
+			filler.enqueue(fmt.Sprint(i), fmt.Sprint(i), time.Time{})
+		}
+		run(w.T, e)
+		w.pass(30 * time.Second)
+		at := times.all()
+		require.Len(w, at, 150)
+		for i := range at[30:] {
+			require.Greater(w, at[i+30]-at[i], time.Second, "31 calls within a second")
+		}
+	})
+}
+
+// pulsingStore acknowledges no write for the last third of every 1.5 s.
+type pulsingStore struct {
+	events.Store
+	began time.Time
+}
+
+func (s *pulsingStore) Update(ctx context.Context, fn func(driver.Tx) error) error {
+	err := s.Store.Update(ctx, fn)
+	if at := time.Since(s.began) % (1500 * time.Millisecond); at > time.Second {
+		time.Sleep(1500*time.Millisecond - at)
+	}
+	return err
+}
+
+func TestABacklogDrainsInOrderAndStarvesNoOtherChat(t *testing.T) {
+	for _, senders := range []int{1, 2} {
+		inWorld(t, func(w *world) {
+			b := w.newBot(engine.Config{SendConcurrency: senders, Provider: w.slowProvider(time.Second)}, "")
+			var want []string
+			for i := range 40 {
+				want = append(want, fmt.Sprint(i))
+				if b.enqueue(want[i], "busy", time.Time{}); i == 2 {
+					b.enqueue("other", "quiet", time.Time{})
+				}
+			}
+			b.run()
+			w.pass(5 * time.Second)
+			require.Contains(w, w.delivered(), "other")
+			w.pass(time.Minute)
+			require.Equal(w, want, slices.DeleteFunc(w.delivered(), func(text string) bool { return text == "other" }))
+		})
+	}
 }

@@ -46,6 +46,28 @@ func concurrentOrderedPuts(f *fixture) {
 	}
 }
 
+func concurrentRetries(f *fixture) {
+	f.markFailed(f.putLeased("revived", "a"), durability.FailOptions{Dead: true})
+	for i := range 80 {
+		f.put(fmt.Sprint(i), "a", nil)
+	}
+	for round := range 30 {
+		race(func(racer int) {
+			key := fmt.Sprint(round)
+			if racer == 1 {
+				key = "revived"
+				assert.NoError(f, f.box.Retry(f.Context(), key))
+			}
+			_, _, err := f.box.Begin(f.Context(), key, ordered())
+			assert.NoError(f, err)
+		})
+		sending := f.list(&durability.OutboxListOptions{State: durability.Sending})
+		require.Len(f, sending, 1)
+		f.markFailed(sending[0], durability.FailOptions{Dead: true})
+		f.markFailed(f.claim(map[bool]string{true: fmt.Sprint(round), false: "revived"}[sending[0].Key == "revived"])[0], durability.FailOptions{Dead: true})
+	}
+}
+
 func concurrentClaims(f *fixture) {
 	want, got := map[string][]string{}, map[string][]string{}
 	for i := range 40 {

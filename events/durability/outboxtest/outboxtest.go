@@ -39,12 +39,14 @@ func Run(t *testing.T, open func(t *testing.T, now func() time.Time) *durability
 		{"BadInputIsRefused", badInput},
 		{"LongListingsAreWhole", longListings},
 		{"AChatKeepsItsOrder", order},
+		{"ALongLineKeepsItsOrder", longLine},
 		{"AScheduledSendHoldsNobodyBack", scheduled},
 		{"OrderSurvivesAClockStepBack", clockStepsBack},
 		{"APostponedSendKeepsItsPlace", postponed},
 		{"TakeNeedsAnUnchangedSend", take},
 		{"OneOfManyPutsWins", concurrentPuts},
 		{"OneSendOfAChatIsLeasedAtATime", concurrentOrderedPuts},
+		{"ARetryAheadOfALeaseDoesNotRunBesideIt", concurrentRetries},
 		{"ConcurrentClaimersShareNothing", concurrentClaims},
 	} {
 		t.Run(c.name, func(t *testing.T) { c.check(start(t)) })

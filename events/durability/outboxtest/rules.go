@@ -195,6 +195,24 @@ func order(f *fixture) {
 	f.claim("a1")
 }
 
+func longLine(f *fixture) {
+	for i := range 100 {
+		f.put(fmt.Sprint("later ", i), "a", &durability.PutOptions{DueAt: f.now().Add(time.Second)})
+	}
+	now := f.putLeased("now", "a")
+	require.Equal(f, durability.Sending, now.State)
+	for i := range 100 {
+		f.put(fmt.Sprint("behind ", i), "a", nil)
+	}
+	f.put("elsewhere", "b", nil)
+	f.advance(time.Second)
+	f.claim("elsewhere") // "now" is on its way, behind all that have just fallen due
+	f.markSent(now)
+	claimed, err := f.box.ClaimDue(f.Context(), 5, &durability.ClaimOptions{Lease: *ordered(), ChatID: "a"})
+	require.NoError(f, err)
+	require.Equal(f, []string{"later 0"}, keys(claimed))
+}
+
 func scheduled(f *fixture) {
 	f.put("later", "a", &durability.PutOptions{DueAt: f.now().Add(time.Second)})
 	now := f.putLeased("now", "a")
