@@ -83,10 +83,7 @@ func (s *Store) read(ctx context.Context, sc *script, scope string, args ...stri
 // Commit implements [durability.OutboxStore].
 func (s *Store) Commit(ctx context.Context, scope string, c durability.Change) error {
 	args := appendVersions([]string{""}, c.IfRows)
-	args = append(args, strconv.Itoa(len(c.IfChats)))
-	for chat, rows := range c.IfChats {
-		args = appendVersions(append(args, hex.EncodeToString([]byte(chat))), rows)
-	}
+	args = appendChats(appendChats(args, c.IfChats), c.IfChatStarts)
 	args = append(args, strconv.Itoa(len(c.Put)))
 	for _, row := range c.Put {
 		args = append(args, row.ID, encodeMeta(row), row.Value)
@@ -110,6 +107,14 @@ func (s *Store) Commit(ctx context.Context, scope string, c durability.Change) e
 		return fmt.Errorf("%w: a row changed after it was read", events.ErrConflict)
 	}
 	return fmt.Errorf("%w: Redis answered %q", events.ErrOutcomeUnknown, reply)
+}
+
+func appendChats(args []string, chats map[string][]durability.RowVersion) []string {
+	args = append(args, strconv.Itoa(len(chats)))
+	for chat, rows := range chats {
+		args = appendVersions(append(args, hex.EncodeToString([]byte(chat))), rows)
+	}
+	return args
 }
 
 func appendVersions(args []string, rows []durability.RowVersion) []string {

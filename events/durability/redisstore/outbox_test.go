@@ -179,12 +179,17 @@ func TestACommitNeedsEachOfItsConditions(t *testing.T) {
 		"chat isn't idle": {IfChats: map[string]rows{"chat": nil}},
 		"named twice":     {IfChats: map[string]rows{"chat": {a, a}}},
 		"another chat's":  {IfChats: map[string]rows{"other": {a}}},
+		"starts sooner":   {IfChatStarts: map[string]rows{"chat": {b}}},
+		"starts reversed": {IfChatStarts: map[string]rows{"chat": {b, a}}},
+		"start changed":   {IfChatStarts: map[string]rows{"chat": {{ID: "a", Seq: 2, Version: 2}}}},
+		"start is gone":   {IfChatStarts: map[string]rows{"other": {a}}},
 	} {
 		c.Put = put("new").Put
 		require.ErrorIs(t, store.Commit(t.Context(), "", c), events.ErrConflict, name)
 	}
 	c := put("new")
 	c.IfChats = map[string]rows{"chat": {b, a}, "other": nil}
+	c.IfChatStarts = map[string]rows{"chat": {a}}
 	require.NoError(t, store.Commit(t.Context(), "", c), "none of the refused commits put the row")
 }
 

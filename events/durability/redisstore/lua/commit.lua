@@ -1,9 +1,10 @@
 -- Redis does not undo a script that fails, so whatever can fail comes before the first write.
 --
--- Arguments: "listed" if the scope has just been added to the set of scopes, then four
+-- Arguments: "listed" if the scope has just been added to the set of scopes, then five
 -- lists, each led by its length:
 --   rows as they must be: id, seq, version
 --   chats as they must be: chat, then a list of its open rows as above
+--   chats as they must start: chat, then a list of its first open rows, in order
 --   rows to put: id, meta less its seq, value
 --   rows to delete: id
 if nextArg() ~= 'listed' and redis.call('HEXISTS', rows, 'seq') == 0 then return {'unlisted'} end
@@ -26,6 +27,15 @@ for _ = 1, tonumber(nextArg()) do
     if not seen[row.id] then seen[row.id], count = true, count + 1 end
   end
   if redis.call('ZLEXCOUNT', index, within('c' .. chat .. ':')) ~= count then return {'conflict'} end
+end
+for _ = 1, tonumber(nextArg()) do
+  local line, count = 'c' .. nextArg() .. ':', tonumber(nextArg())
+  local from, to = within(line)
+  local first = redis.call('ZRANGEBYLEX', index, from, to, 'LIMIT', 0, count)
+  for i = 1, count do
+    local holds, row = unchanged()
+    if not (holds and row and first[i] == line .. row.createdAt .. row.seq .. row.id) then return {'conflict'} end
+  end
 end
 
 local function members(row)
