@@ -7,7 +7,6 @@ import (
 
 	"github.com/eventjournal/eventjournal/events"
 	"github.com/eventjournal/eventjournal/events/driver"
-	"github.com/eventjournal/eventjournal/internal/codec"
 	"github.com/eventjournal/eventjournal/internal/jsonx"
 )
 
@@ -17,31 +16,36 @@ type line struct {
 	// lease has expired, or else the first that is not dormant.
 	head   *stored
 	busy   bool    // head is being sent
-	latest float64 // the last createdAt
+	latest float64 // the last createdAt that was read
 }
 
+// lookBehind is how many untouched sends of a line are read before the rest is taken
+// to be waiting too. Such a send has held back all behind it since it was put, so one
+// would do; the others allow for clocks that step back and for unordered leases.
+const lookBehind = 16
+
 func readLine(t table, chat string, now float64) (l line, err error) {
-	var last *driver.Row
+	untouched := 0
 	for row, err := range t.list(driver.RowQuery{Set: driver.OpenRows, Chat: &chat}) {
 		if err != nil {
 			return l, err
 		}
-		last = row
-		if l.busy || l.head != nil && !mayHave(row, string(Sending)) {
-			continue
+		if l.head != nil && row.Due > now+float64(time.Minute.Milliseconds()) && !mayHave(row, string(Sending)) {
+			continue // there may be very many that are scheduled for much later
 		}
 		s, err := parseSend(row)
 		if err != nil {
 			return l, err
 		}
-		if s.state() == Sending || l.head == nil && s.state().waiting() && !s.dormant(now) {
+		l.latest = s.number("createdAt")
+		if !l.busy && (s.state() == Sending || l.head == nil && s.state().waiting() && !s.dormant(now)) {
 			l.head, l.busy = s, s.state() == Sending
 		}
-	}
-	if last != nil {
-		indexed := *last
-		codec.IndexRow(&indexed)
-		l.latest = indexed.CreatedAt
+		if s.state() == Pending && s.count("fencingToken") == 0 && s.dueAt() <= l.latest {
+			if untouched++; untouched == lookBehind {
+				break
+			}
+		}
 	}
 	return l, nil
 }
