@@ -37,10 +37,7 @@ func newBot(journal *events.Journal, api *telegram, limits throttle.Options, s s
 		Provider:   api,
 		Handler:    b.handle,
 		Throttle:   limits,
-		// A send takes its token, then waits for the disk. When that stalls, those that are
-		// waiting leave together, so keep them within the gap between 25 and 30 a second.
-		SendConcurrency: 4,
-		Logger:          s.log,
+		Logger:     s.log,
 	})
 	return b, err
 }
