@@ -49,7 +49,9 @@ func (o *ClaimOptions) query() driver.ClaimQuery {
 func (j *Journal) Claim(ctx context.Context, limit int, opts *ClaimOptions) ([]Record, error) {
 	c := claiming{limit: limit, opts: orZero(opts)}
 	if store, ok := j.store.(claimSharer); ok && c.opts.While == nil {
-		return c.outcome(j.writeClaim(ctx, store, &c))
+		return c.outcome(j.runIn(ctx, true, c.apply, func(ctx context.Context, fn func(driver.Tx) error) error {
+			return store.UpdateClaim(ctx, c.opts.query(), limit, fn)
+		}))
 	}
 	return c.outcome(j.write(ctx, c.apply))
 }
@@ -58,25 +60,6 @@ func (j *Journal) Claim(ctx context.Context, limit int, opts *ClaimOptions) ([]R
 // Update for a function that does nothing but that claim.
 type claimSharer interface {
 	UpdateClaim(ctx context.Context, q driver.ClaimQuery, limit int, fn func(driver.Tx) error) error
-}
-
-func (j *Journal) writeClaim(ctx context.Context, store claimSharer, c *claiming) error {
-	tx := &Tx{journal: j, writable: true}
-	if err := j.enter(ctx); err != nil {
-		return err
-	}
-	err := store.UpdateClaim(ctx, c.opts.query(), c.limit, func(store driver.Tx) error {
-		tx.store, tx.afterCommit = store, nil
-		return c.apply(tx)
-	})
-	j.calls.RUnlock()
-	if err != nil {
-		return err
-	}
-	for _, hook := range tx.afterCommit {
-		hook()
-	}
-	return nil
 }
 
 // Claim is [Journal.Claim] within the transaction.

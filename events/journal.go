@@ -88,40 +88,47 @@ func (j *Journal) Close() (err error) {
 // Compact folds a file journal's log into its snapshot now, which leaves the
 // files in Node's plain format. Journals also compact by themselves.
 func (j *Journal) Compact(ctx context.Context) error {
-	if err := j.enter(ctx); err != nil {
-		return err
-	}
-	defer j.calls.RUnlock()
-	return j.store.Compact(ctx)
+	return j.call(ctx, func() error { return j.store.Compact(ctx) })
 }
 
-// enter admits a call, which must then release j.calls.
-func (j *Journal) enter(ctx context.Context) error {
+// call runs fn, which uses the store, unless the call must be refused. Close waits for it.
+func (j *Journal) call(ctx context.Context, fn func() error) error {
 	if err := j.checkNotNested(ctx); err != nil {
 		return err
 	}
 	if !j.calls.TryRLock() { // only Close takes it for writing
 		return ErrClosed
 	}
+	defer j.calls.RUnlock()
 	select {
 	case <-j.closing:
-		j.calls.RUnlock()
 		return ErrClosed
 	default:
 	}
 	if err := ctx.Err(); err != nil {
-		j.calls.RUnlock()
 		return err
 	}
-	return nil
+	return fn()
 }
 
 // run calls fn, which is ours and does not panic, in a transaction.
 func (j *Journal) run(ctx context.Context, writable bool, fn func(*Tx) error) error {
+	if writable {
+		return j.runIn(ctx, true, fn, j.store.Update)
+	}
+	return j.runIn(ctx, false, fn, j.store.View)
+}
+
+// transactor is a store's way to run a transaction.
+type transactor func(context.Context, func(driver.Tx) error) error
+
+func (j *Journal) runIn(ctx context.Context, writable bool, fn func(*Tx) error, transact transactor) error {
 	tx := &Tx{journal: j, writable: writable}
-	if err := j.transact(ctx, writable, func(store driver.Tx) error {
-		tx.store, tx.afterCommit = store, nil
-		return fn(tx)
+	if err := j.call(ctx, func() error {
+		return transact(ctx, func(store driver.Tx) error {
+			tx.store, tx.afterCommit = store, nil
+			return fn(tx)
+		})
 	}); err != nil {
 		return err
 	}
@@ -129,17 +136,6 @@ func (j *Journal) run(ctx context.Context, writable bool, fn func(*Tx) error) er
 		hook()
 	}
 	return nil
-}
-
-func (j *Journal) transact(ctx context.Context, writable bool, fn func(driver.Tx) error) error {
-	if err := j.enter(ctx); err != nil {
-		return err
-	}
-	defer j.calls.RUnlock()
-	if writable {
-		return j.store.Update(ctx, fn)
-	}
-	return j.store.View(ctx, fn)
 }
 
 func (j *Journal) write(ctx context.Context, fn func(*Tx) error) error { return j.run(ctx, true, fn) }

@@ -49,12 +49,11 @@ func (j *Journal) Stats(ctx context.Context) (Stats, error) {
 	if err != nil {
 		return Stats{}, err
 	}
-	if err := j.enter(ctx); err != nil {
-		return Stats{}, err
-	}
-	defer j.calls.RUnlock()
-	info, err := j.store.Info(ctx)
-	if err != nil {
+	var info driver.Info
+	if err := j.call(ctx, func() (err error) {
+		info, err = j.store.Info(ctx)
+		return err
+	}); err != nil {
 		return Stats{}, err
 	}
 	stats.Shared, stats.SnapshotBytes, stats.LogBytes = info.Shared, info.SnapshotBytes, info.LogBytes

@@ -55,12 +55,14 @@ func (j *Journal) Changes(ctx context.Context) iter.Seq[error] {
 // listen calls look, and again after each change or the wait that it returned,
 // until it returns no wait.
 func (j *Journal) listen(ctx context.Context, look func() (time.Duration, error)) error {
-	if err := j.enter(ctx); err != nil {
+	changed := make(chan struct{}, 1)
+	var stop func()
+	if err := j.call(ctx, func() error {
+		stop = j.store.Notify(changed)
+		return nil
+	}); err != nil {
 		return err
 	}
-	changed := make(chan struct{}, 1)
-	stop := j.store.Notify(changed)
-	j.calls.RUnlock()
 	defer stop()
 
 	timer := time.NewTimer(pollInterval)

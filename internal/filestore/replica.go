@@ -165,7 +165,8 @@ func (r *replica) advance() (current bool, err error) {
 	if sameSnapshot && sameLog && log.Size >= r.at.offset {
 		return r.readLog(log.Size)
 	}
-	lostLog := sameSnapshot && log.Size == 0 && r.pending > 0
+	// Beside a snapshot without logSeq, it may be Node that deleted the log, and rightly.
+	lostLog := sameSnapshot && r.seq.HasLogSeq && log.Size == 0 && r.pending > 0
 	lostSnapshot := !snapshot.Exists() && r.snapshot != nil && sameLog && (log.Exists() || r.cfg.Exclusive)
 	if (lostLog || lostSnapshot) && !r.cfg.ReadOnly {
 		r.orphaned = true
