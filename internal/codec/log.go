@@ -164,7 +164,7 @@ func (l *Line) parse(body string, known Known) (bad string) {
 		l.Reason = "its checksum does not match: the line was edited, or the disk changed it"
 	case !numeric || !hasDelta:
 		return `it is not an entry, which has a number "s" and a change "e"`
-	case !l.HasSeq || l.Seq > maxSeq:
+	case !l.HasSeq || l.Seq > MaxSeq:
 		l.Reason = fmt.Sprintf("its sequence number %.20s is not a whole number in range", seq)
 	case jsonx.IndexInvalidUTF8(body) >= 0:
 		l.Reason = reasonUTF8

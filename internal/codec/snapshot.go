@@ -23,8 +23,8 @@ type Head struct {
 	HasLogSeq bool
 }
 
-// maxSeq is the highest sequence number that Node can count on from.
-const maxSeq = 1<<53 - 1
+// MaxSeq is the highest sequence number that Node can count on from.
+const MaxSeq = 1<<53 - 1
 
 // HeadBytes is enough of one of our snapshots for ReadHead.
 const HeadBytes = 256
@@ -48,7 +48,7 @@ func (h *Head) set(key, value string) bool {
 		h.Lineage, _ = ownString(value)
 	case "logSeq":
 		h.LogSeq, h.HasLogSeq = count(value)
-		return h.HasLogSeq && h.LogSeq <= maxSeq
+		return h.HasLogSeq && h.LogSeq <= MaxSeq
 	}
 	return true
 }

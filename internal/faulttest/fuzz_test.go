@@ -192,3 +192,20 @@ func checkOpen(t *testing.T, disk *simfs.Disk, m mode) {
 		require.Equal(t, held, read)
 	}
 }
+
+func TestTheLastSequenceNumberIsNeverPassed(t *testing.T) {
+	for _, m := range allModes {
+		inFakeTime(t, string(m), func(t *testing.T) {
+			disk := newDisk(map[string][]byte{snapshotPath: fmt.Appendf(nil, `{"version":1,"logSeq":%d,"records":[]}`, int64(codec.MaxSeq-1))})
+			j, err := filestore.OpenJournal(t.Context(), snapshotPath, m.simulated(disk.Process(nil)))
+			require.NoError(t, err)
+			require.NoError(t, appendEvent("last")(t.Context(), j))
+			require.ErrorIs(t, appendEvent("refused")(t.Context(), j), events.ErrTooLarge)
+			require.NoError(t, j.Close())
+			held, err := dumpFiles(disk)
+			require.NoError(t, err)
+			require.Contains(t, held, "last")
+			require.NotContains(t, held, "refused")
+		})
+	}
+}

@@ -137,6 +137,9 @@ func (s *Store) write(r *round, base *image) (err error) {
 	}
 	logged := rep.entries.describe(d, rep.state, &s.batch, !s.cfg.NoNodeBots)
 	seq := rep.seq.Last + 1
+	if err := checkSeq(seq); err != nil {
+		return err
+	}
 	line := codec.AppendEntry(s.line[:0], seq, d)
 	if cap(line) <= maxKeptBuffer {
 		s.line = line
@@ -155,6 +158,14 @@ func (s *Store) write(r *round, base *image) (err error) {
 	}
 	rep.appended(jsonx.View(line), seq)
 	logged(seq)
+	return nil
+}
+
+// checkSeq refuses to write a sequence number that would read as damage.
+func checkSeq(seq int64) error {
+	if seq > codec.MaxSeq {
+		return fmt.Errorf("%w: the journal's sequence numbers are used up; copy its content to a new journal", events.ErrTooLarge)
+	}
 	return nil
 }
 

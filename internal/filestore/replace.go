@@ -142,6 +142,9 @@ func (img *image) sidecars() (values []codec.NamedValue) {
 }
 
 func (img *image) write(w *snapshotWriter) error {
+	if err := checkSeq(img.head.LogSeq); err != nil {
+		return err
+	}
 	if err := codec.WriteSnapshot(w, img.head, img.frozen.Records(), img.sidecars()); err != nil {
 		return err
 	}
