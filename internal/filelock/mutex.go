@@ -61,9 +61,10 @@ func (m *Mutex) Held() bool { return m.held }
 // include the writes of a holder that had been revoked.
 func (m *Mutex) Epoch() vfs.ID { return m.flockID }
 
-// Acquire takes the mutex, waiting until Timeout after since.
-func (m *Mutex) Acquire(ctx context.Context, since time.Time) error {
-	w := waiter{Mutex: m, ctx: ctx, deadline: since.Add(m.timing.Timeout)}
+// Acquire takes the mutex, waiting until Timeout after since. It calls meanwhile now
+// and then while a Go process has it.
+func (m *Mutex) Acquire(ctx context.Context, since time.Time, meanwhile func()) error {
+	w := waiter{Mutex: m, ctx: ctx, meanwhile: meanwhile, deadline: since.Add(m.timing.Timeout)}
 	if err := w.takeFlock(); err != nil {
 		return err
 	}

@@ -15,9 +15,10 @@ import (
 // be neither cancelled nor revoked.
 type waiter struct {
 	*Mutex
-	ctx      context.Context
-	deadline time.Time
-	polls    int
+	ctx       context.Context
+	deadline  time.Time
+	polls     int
+	meanwhile func()
 }
 
 const (
@@ -29,6 +30,8 @@ const (
 	nodePoll = 200 * time.Microsecond
 	// inspectEvery is how many polls pass between looks at the holder.
 	inspectEvery = 16
+	// meanwhileEvery is how many pass between the waiter's own chores.
+	meanwhileEvery = 6
 )
 
 // Yield gives every waiting process time to poll once.
@@ -69,6 +72,9 @@ func (w *waiter) takeFlock() error {
 		}
 		if retries++; again && retries < inspectEvery {
 			continue
+		}
+		if w.polls%meanwhileEvery == meanwhileEvery-1 {
+			w.meanwhile()
 		}
 		if err := w.pause(false); err != nil {
 			return err

@@ -24,8 +24,11 @@ type round struct {
 // released, so that processes share flushes.
 func (s *Store) leadShared(leader *commit.Call) {
 	var r round
+	busy := s.pace.busy(leader.Since)
+	defer func() { s.pace.lastEnd = time.Now() }()
 	s.queue.Gather()
 	err := s.locked(leader.Ctx, leader.Since, func() error {
+		s.wantLock = busy
 		r = round{calls: s.queue.Take(leader)}
 		err := s.commit(&r)
 		switch {

@@ -42,9 +42,6 @@ type capture struct {
 	generation, foreign int
 }
 
-// backgroundFlushBytes is how much of a snapshot is written between flushes.
-const backgroundFlushBytes = 4 << 20
-
 // compact folds the log into the snapshot, if that is still wanted once the replica
 // is up to date. It holds the lock only for the final swap. The new log is what was
 // appended in the meantime.
@@ -54,7 +51,7 @@ func (s *Store) compact(ctx context.Context, wanted func() bool) error {
 		return err
 	}
 	defer c.log.release()
-	snapshot, err := s.writeSnapshot(ctx, &c.image, backgroundFlushBytes)
+	snapshot, err := s.writeSnapshot(ctx, &c.image)
 	if err != nil {
 		return err
 	}

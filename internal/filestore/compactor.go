@@ -55,7 +55,8 @@ func (c *compactor) overshoot() float64 {
 	return float64(r.at.offset-c.store.cfg.CompactBytes) / float64(max(r.snapshot.opened().Size, minOvershoot))
 }
 
-func (c *compactor) isUrgent() bool { return c.overshoot() >= 0.25 }
+// isUrgent leaves room for what is appended while the compaction runs.
+func (c *compactor) isUrgent() bool { return c.overshoot() >= 0.4 }
 
 // noteSnapshot starts a rest if the snapshot has been replaced, by whomever.
 func (c *compactor) noteSnapshot() {

@@ -1,6 +1,9 @@
 package filestore
 
 import (
+	"crypto/rand"
+	"crypto/sha256"
+	"fmt"
 	"hash/crc32"
 	"strconv"
 	"strings"
@@ -49,7 +52,7 @@ func (r *replica) follow() error {
 // compacted notes that a new snapshot of ours holds the entries up to its LogSeq.
 func (r *replica) compacted(head codec.Head) {
 	last := max(r.seq.Last, head.LogSeq)
-	r.seq, r.intact = codec.NewSequence(head, true), true
+	r.seq, r.lineage = codec.NewSequence(head, true), head.Lineage
 	r.seq.Last, r.pending = last, int(last-head.LogSeq)
 	r.entries.folded(r.state, head.LogSeq)
 }
@@ -67,7 +70,7 @@ func (r *replica) continues(snapshot *handle) (head codec.Head, ok bool, err err
 		return head, false, err
 	}
 	head = codec.ReadHead(text)
-	return head, isIntact(head, snapshot.info) && head.Lineage == r.seq.Lineage &&
+	return head, isIntact(head, snapshot.info) && head.Lineage == r.lineage &&
 		head.LogSeq > r.seq.LogSeq && head.LogSeq <= r.seq.Last, nil
 }
 
@@ -101,8 +104,8 @@ func (r *replica) findPlace(log *handle, head codec.Head) (at position, ok bool,
 // An editor keeps a snapshot's lineage and logSeq, so those cannot show that it is
 // still what a compaction wrote; taking it for that would hide the edit from a
 // process that skips the reload. So we set the microseconds of its mtime to a hash,
-// which any later write destroys. Where the mark is lost, to a copy or to a file
-// system with coarse times, the price is a reload.
+// which any later write destroys. On a file system with coarse times the mark is
+// lost, and the price is a reload after each compaction.
 
 func mark(head codec.Head, size int64) time.Duration {
 	sum := crc32.ChecksumIEEE(strconv.AppendInt([]byte(head.Lineage), size, 10))
@@ -117,4 +120,17 @@ func markedTime(head codec.Head, size int64) time.Time {
 
 func isIntact(head codec.Head, info vfs.Info) bool {
 	return head.Lineage != "" && head.HasLogSeq && time.Duration(info.ModTime)%time.Second == mark(head, info.Size)
+}
+
+// nextLineage returns the lineage that a compaction of a snapshot gets. After an edit,
+// a copy or Node, that is a new one, which only those who read that very file can know.
+func nextLineage(head codec.Head, info vfs.Info) string {
+	switch {
+	case isIntact(head, info):
+		return head.Lineage
+	case !head.HasLogSeq:
+		return rand.Text()
+	}
+	sum := sha256.Sum256(fmt.Append(nil, head, info.ID, info.Size, info.ModTime))
+	return fmt.Sprintf("%X", sum[:13])
 }

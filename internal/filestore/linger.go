@@ -7,26 +7,52 @@ import (
 )
 
 // linger keeps the lock from one commit to the next while calls keep coming. Without
-// a flush, taking and releasing it costs more than the commit does.
+// a flush, taking and releasing it costs more than the commit does; with one, it gives
+// the flush the folder to write too.
 type linger struct {
 	timer *time.Timer
-	// since is when the lock was taken, and lastUsed when a turn with it last ended.
-	since, lastUsed time.Time
-	busy            bool
+	// since is when the lock was taken.
+	since time.Time
 	// mustYield is set after a full slice, so that waiters get their turn.
 	mustYield bool
+	// seq is where the log stood after this handle's last turn, and company when it
+	// last found that another had written since.
+	seq     int64
+	company time.Time
 }
 
 const (
 	// slice is the longest that the lock is kept.
 	slice = 2 * time.Millisecond
-	// busyGap is the longest pause between calls that still "keep coming".
-	busyGap = 200 * time.Microsecond
+	// aloneAfter is how long others must have been quiet before the lock is kept through
+	// a flush. While they write, releasing it lets them share that flush.
+	aloneAfter = 100 * time.Millisecond
 )
 
-func (l *linger) beforeAcquire() {
-	l.busy = time.Since(l.lastUsed) < busyGap
-	if l.mustYield && l.busy {
+// pace tells whether calls keep coming. It belongs to whoever leads a commit.
+type pace struct {
+	lastEnd time.Time
+	streak  int
+}
+
+const (
+	busyGap    = 200 * time.Microsecond
+	busyStreak = 32
+)
+
+// busy takes the time of a call that leads, and reports whether it is one of many.
+func (p *pace) busy(call time.Time) bool {
+	if call.Sub(p.lastEnd) < busyGap {
+		p.streak = min(p.streak+1, 2*busyStreak)
+	} else {
+		p.streak = p.streak * 3 / 4 // one pause may be the scheduler's
+	}
+	return p.streak >= busyStreak
+}
+
+func (s *Store) beforeAcquire() {
+	l := &s.linger
+	if l.mustYield && s.cfg.NoSync && time.Since(l.since) < 2*slice {
 		filelock.Yield()
 	}
 	l.mustYield = false
@@ -34,24 +60,25 @@ func (l *linger) beforeAcquire() {
 
 // keepLock decides, at the end of a turn, whether to keep the lock for the next.
 // Node polls too slowly to find the short gaps that this leaves.
-func (s *Store) keepLock(fresh bool) bool {
-	if !s.cfg.NoSync || s.cfg.Exclusive || s.replica.state == nil {
-		return false
+func (s *Store) keepLock(fresh, wanted bool) bool {
+	l, now := &s.linger, time.Now()
+	if s.replica.seq.Last > l.seq+1 {
+		l.company = now
 	}
-	l := &s.linger
-	l.lastUsed = time.Now()
-	switch {
+	switch l.seq = s.replica.seq.Last; {
+	case !wanted || s.replica.state == nil:
+		return false
 	case !fresh:
-		l.mustYield = l.lastUsed.Sub(l.since) >= slice
+		l.mustYield = now.Sub(l.since) >= slice
 		return !l.mustYield
-	case !l.busy || s.mutex.NodeAround():
+	case s.mutex.NodeAround() || !s.cfg.NoSync && now.Sub(l.company) < aloneAfter:
 		return false
 	case l.timer == nil:
 		l.timer = time.AfterFunc(slice, s.endLinger)
 	default:
 		l.timer.Reset(slice)
 	}
-	l.since = l.lastUsed
+	l.since = now
 	return true
 }
 

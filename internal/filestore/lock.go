@@ -44,8 +44,8 @@ func (s *Store) lockedAnyhow(ctx context.Context, since time.Time, fn func() err
 func (s *Store) takeTurn(ctx context.Context, since time.Time, fn func() error) error {
 	fresh := !s.mutex.Held()
 	if fresh {
-		s.linger.beforeAcquire()
-		if err := s.mutex.Acquire(ctx, since); err != nil {
+		s.beforeAcquire()
+		if err := s.mutex.Acquire(ctx, since, s.readAhead); err != nil {
 			return err
 		}
 	}
@@ -54,6 +54,7 @@ func (s *Store) takeTurn(ctx context.Context, since time.Time, fn func() error) 
 		return err
 	}
 	defer s.gate.Leave()
+	s.wantLock = false
 	err := s.admit(fresh)
 	if err == nil {
 		err = fn()
@@ -61,10 +62,22 @@ func (s *Store) takeTurn(ctx context.Context, since time.Time, fn func() error) 
 	if errors.Is(err, filelock.ErrRevoked) {
 		s.forget()
 	}
-	if err != nil || !s.keepLock(fresh) {
+	if err != nil || !s.keepLock(fresh, s.wantLock) {
 		s.mutex.Release()
 	}
 	return err
+}
+
+// readAhead catches up while another process has the lock, which leaves less to do
+// under it. Whatever goes wrong here is met again there.
+func (s *Store) readAhead() {
+	if !s.gate.TryEnter() {
+		return
+	}
+	defer s.gate.Leave()
+	if s.replica.state != nil && s.owner.lock == nil {
+		_, _ = s.readUnlocked()
+	}
 }
 
 // admit checks that this handle may go on to use the lock that it holds.

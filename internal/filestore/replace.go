@@ -96,10 +96,7 @@ type image struct {
 
 // image captures the state for a snapshot that continues this lineage.
 func (r *replica) image() image {
-	head := codec.Head{Lineage: r.seq.Lineage, LogSeq: r.seq.Last, HasLogSeq: true}
-	if !r.intact {
-		head.Lineage = rand.Text()
-	}
+	head := codec.Head{Lineage: r.lineage, LogSeq: r.seq.Last, HasLogSeq: true}
 	return image{head: head, frozen: r.state.Freeze(), unfolded: r.entries.unfolded(r.state)}
 }
 
@@ -114,22 +111,24 @@ func (r *replica) rewriteImage() image {
 	return img
 }
 
-// snapshotWriter stops when its context ends, and flushes as it goes if asked to:
-// one large flush at the end would hold up every other flush on the disk.
+// snapshotWriter stops when its context ends. It has the disk start on the file as it
+// goes, because one large flush at the end would hold up every other flush there.
 type snapshotWriter struct {
-	ctx                         context.Context
-	file                        vfs.File
-	size, unflushed, flushEvery int64
+	ctx          context.Context
+	file         vfs.File
+	size, handed int64
 }
+
+const writeBackBytes = 1 << 20
 
 func (w *snapshotWriter) Write(p []byte) (int, error) {
 	if err := w.ctx.Err(); err != nil {
 		return 0, err
 	}
 	n, err := w.file.Write(p)
-	w.size += int64(n)
-	if w.unflushed += int64(n); err == nil && w.flushEvery > 0 && w.unflushed >= w.flushEvery {
-		w.unflushed, err = 0, w.file.Sync()
+	if w.size += int64(n); w.size-w.handed >= writeBackBytes {
+		w.handed = w.size
+		w.file.WriteBack()
 	}
 	return n, err
 }
@@ -152,12 +151,12 @@ func (img *image) write(w *snapshotWriter) error {
 	return nil
 }
 
-func (s *Store) writeSnapshot(ctx context.Context, img *image, flushEvery int64) (*temp, error) {
+func (s *Store) writeSnapshot(ctx context.Context, img *image) (*temp, error) {
 	t, err := s.createTemp(s.folder.SnapshotAccess)
 	if err != nil {
 		return nil, err
 	}
-	if err = img.write(&snapshotWriter{ctx: ctx, file: t.file, flushEvery: flushEvery}); err == nil {
+	if err = img.write(&snapshotWriter{ctx: ctx, file: t.file}); err == nil {
 		err = t.finish()
 	}
 	if err == nil && img.readBack {
@@ -239,7 +238,7 @@ func (s *Store) swap(head codec.Head, snapshot, log *temp, at position) (replace
 // rewrite installs a snapshot of the whole state, and empties the log if there is
 // one. The caller holds the lock.
 func (s *Store) rewrite(img image) (replaced bool, err error) {
-	snapshot, err := s.writeSnapshot(context.Background(), &img, 0)
+	snapshot, err := s.writeSnapshot(context.Background(), &img)
 	if err != nil {
 		return false, err
 	}

@@ -29,9 +29,9 @@ type replica struct {
 
 	snapshot, log *handle
 	seq           codec.Sequence
-	// intact is true if the snapshot is one of ours that nobody has touched.
-	intact bool
-	at     position
+	// lineage is what a compaction of this snapshot gets.
+	lineage string
+	at      position
 	// logSize is the log's size when it was last read. Past at.offset, it is torn.
 	logSize int64
 	// pending counts the entries that the snapshot lacks.
@@ -48,6 +48,7 @@ type replica struct {
 	// previous is the state that was dropped, kept for Observe.
 	previous *state.State
 	buf      []byte
+	staged   stage
 }
 
 // position is the end of a good line in the log.
@@ -200,7 +201,7 @@ func (r *replica) load() error {
 	}
 	r.entries.apply(s, content.Sidecars, nil, content.LogSeq)
 	r.state, r.seq = s, codec.NewSequence(content.Head, snapshot != nil)
-	r.intact = isIntact(content.Head, snapshot.opened())
+	r.lineage = nextLineage(content.Head, snapshot.opened())
 	if r.cfg.Observe != nil && r.previous == nil {
 		r.previous = s // the first load reports nothing
 	}
@@ -252,7 +253,9 @@ func (r *replica) readLog(size int64) (ok bool, err error) {
 		return false, nil
 	}
 	base, lines := r.at.offset, r.at.lines
-	for line := range codec.Lines(text, base == 0, r.state.Record) {
+	defer r.staged.flush(r.state)
+	known := func(id string) *driver.Record { return r.staged.record(r.state, id) }
+	for line := range codec.Lines(text, base == 0, known) {
 		lines++
 		fresh := false
 		if line.Kind == codec.Entry {
@@ -279,9 +282,14 @@ func (r *replica) apply(line *codec.Line) {
 		observe = nil
 	}
 	for _, record := range line.Delta.Put {
-		if old := r.state.Put(record); observe != nil {
-			observe(old, record)
+		if observe == nil {
+			r.staged.put(r.state, record)
+		} else {
+			observe(r.state.Put(record), record)
 		}
+	}
+	if len(line.Delta.Del) > 0 {
+		r.staged.flush(r.state)
 	}
 	for _, id := range line.Delta.Del {
 		if old := r.state.Delete(id); observe != nil && old != nil {

@@ -32,6 +32,7 @@ type Store struct {
 	cfg        Config
 	folder     *filelock.Folder
 	queue      commit.Queue
+	pace       pace
 	watcher    watcher
 	compactor  compactor
 	background sync.WaitGroup
@@ -39,6 +40,8 @@ type Store struct {
 	turn   gate.Gate // guards the fields below
 	mutex  *filelock.Mutex
 	linger linger
+	// wantLock is set by a turn after which more calls are expected.
+	wantLock bool
 
 	gate    gate.Gate // guards the fields below
 	replica replica

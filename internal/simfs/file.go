@@ -71,6 +71,9 @@ func (f *file) Write(p []byte) (count int, err error) {
 	return count, err
 }
 
+// WriteBack promises nothing, and a power cut already tries any part being written.
+func (*file) WriteBack() {}
+
 func (f *file) Sync() error {
 	return f.attempt(Sync, func(n *inode, injected error) error {
 		if injected != nil && n.flushed < len(n.data) {

@@ -17,3 +17,5 @@ func (f *osFile) Touch(t time.Time) error {
 	at := unix.NsecToTimeval(t.UnixNano())
 	return call("futimes", f.Name(), func() error { return unix.Futimes(f.fd, []unix.Timeval{at, at}) })
 }
+
+func (*osFile) WriteBack() {}

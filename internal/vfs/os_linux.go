@@ -27,3 +27,7 @@ func (f *osFile) Touch(t time.Time) error {
 		return nil
 	})
 }
+
+func (f *osFile) WriteBack() {
+	_ = unix.SyncFileRange(f.fd, 0, 0, unix.SYNC_FILE_RANGE_WRITE) // Sync reports any error
+}

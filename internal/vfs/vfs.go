@@ -43,6 +43,8 @@ type File interface {
 	Stat() (Info, error)
 	// Sync makes the file's content and size durable.
 	Sync() error
+	// WriteBack starts to write the file to the disk, and does not wait. It is a hint.
+	WriteBack()
 	// TryLock takes a flock without waiting, and reports whether it got it.
 	TryLock(exclusive bool) (bool, error)
 	Unlock() error
