@@ -24,10 +24,15 @@ type round struct {
 // released, so that processes share flushes.
 func (s *Store) leadShared(leader *commit.Call) {
 	var r round
-	busy := s.pace.busy(leader.Since)
+	busy, atOnce := s.pace.busy(leader.Since), time.Since(s.pace.lastEnd) < noGap
 	defer func() { s.pace.lastEnd = time.Now() }()
 	s.queue.Gather()
-	err := s.locked(leader.Ctx, leader.Since, func() error {
+	err := s.lockedAnyhow(leader.Ctx, leader.Since, func() error {
+		if !atOnce || !s.stillCurrent() {
+			if err := s.prepare(); err != nil {
+				return err
+			}
+		}
 		s.wantLock = busy
 		r = round{calls: s.queue.Take(leader)}
 		err := s.commit(&r)

@@ -13,6 +13,9 @@ type linger struct {
 	timer *time.Timer
 	// since is when the lock was taken.
 	since time.Time
+	// kept is true from a slice's second turn on, and generation is the replica's then.
+	kept       bool
+	generation int
 	// mustYield is set after a full slice, so that waiters get their turn.
 	mustYield bool
 	// seq is where the log stood after this handle's last turn, and company when it
@@ -38,6 +41,8 @@ type pace struct {
 const (
 	busyGap    = 200 * time.Microsecond
 	busyStreak = 32
+	// noGap is too short a time to have done anything to a file between two calls.
+	noGap = 10 * time.Microsecond
 )
 
 // busy takes the time of a call that leads, and reports whether it is one of many.
@@ -50,12 +55,21 @@ func (p *pace) busy(call time.Time) bool {
 	return p.streak >= busyStreak
 }
 
+// stillCurrent reports whether the replica was caught up under the lock that has been
+// kept since, so that only an operator can have changed the files. Looking for that
+// is a third of a commit's cost under NoSync, so back-to-back calls leave it to the
+// next slice.
+func (s *Store) stillCurrent() bool {
+	r := &s.replica
+	return s.cfg.NoSync && s.linger.kept && r.state != nil && r.generation == s.linger.generation && !r.orphaned && s.mutex.JustVerified()
+}
+
 func (s *Store) beforeAcquire() {
 	l := &s.linger
 	if l.mustYield && s.cfg.NoSync && time.Since(l.since) < 2*slice {
 		filelock.Yield()
 	}
-	l.mustYield = false
+	l.mustYield, l.kept = false, false
 }
 
 // keepLock decides, at the end of a turn, whether to keep the lock for the next.
@@ -78,7 +92,7 @@ func (s *Store) keepLock(fresh, wanted bool) bool {
 	default:
 		l.timer.Reset(slice)
 	}
-	l.since = now
+	l.since, l.kept, l.generation = now, true, s.replica.generation
 	return true
 }
 
