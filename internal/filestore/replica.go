@@ -195,7 +195,7 @@ func (r *replica) load() error {
 	var content codec.Snapshot
 	if snapshot != nil {
 		var faults []codec.Fault
-		if content, faults = codec.ReadSnapshot(text, func(record *driver.Record) { s.Put(record) }); len(faults) > 0 {
+		if content, faults = readSnapshot(text, s); len(faults) > 0 {
 			return r.damage(r.folder.Snapshot, codec.LineAt(text, faults[0].Offset), int64(faults[0].Offset), faults[0].Reason)
 		}
 	}
@@ -210,6 +210,35 @@ func (r *replica) load() error {
 }
 
 const typicalRecordBytes = 700
+
+// readSnapshot fills a state with a snapshot's records. Indexing takes as long as
+// parsing, so for a large file they run side by side.
+func readSnapshot(text string, into *state.State) (codec.Snapshot, []codec.Fault) {
+	const batchSize = 1024
+	if len(text) < 4*batchSize*typicalRecordBytes {
+		return codec.ReadSnapshot(text, func(record *driver.Record) { into.Put(record) })
+	}
+	batches := make(chan []*driver.Record, 8)
+	var indexing sync.WaitGroup
+	indexing.Go(func() {
+		for batch := range batches {
+			for _, record := range batch {
+				into.Put(record)
+			}
+		}
+	})
+	var batch []*driver.Record
+	content, faults := codec.ReadSnapshot(text, func(record *driver.Record) {
+		if batch = append(batch, record); len(batch) == batchSize {
+			batches <- batch
+			batch = make([]*driver.Record, 0, batchSize)
+		}
+	})
+	batches <- batch
+	close(batches)
+	indexing.Wait()
+	return content, faults
+}
 
 func (r *replica) damage(path string, line int, offset int64, reason string) error {
 	return &events.CorruptError{Journal: r.folder.Snapshot, Path: path, Line: line, Offset: offset, Reason: reason}

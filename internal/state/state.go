@@ -26,6 +26,8 @@ type State struct {
 	channels  map[channelKey]*channel
 	sidecars  map[string]*sidecar
 	lastSeq   int64
+	// room is how many records were expected. It sizes byKey, which may never be needed.
+	room int
 }
 
 type channelKey struct {
@@ -49,7 +51,7 @@ const processing, done, dead = 1, 3, 4
 func New(records int) *State {
 	return &State{
 		byID:      make(map[string]*record, records),
-		byKey:     map[string]string{},
+		room:      records,
 		spareKeys: map[string][]string{},
 		channels:  map[channelKey]*channel{},
 		sidecars:  map[string]*sidecar{},
@@ -125,6 +127,9 @@ func (s *State) replace(old, r *record) {
 func (s *State) addKey(r *record) {
 	if r.Key == r.ID {
 		return
+	}
+	if s.byKey == nil {
+		s.byKey = make(map[string]string, max(0, s.room-len(s.byID)))
 	}
 	if _, taken := s.byKey[r.Key]; taken {
 		s.spareKeys[r.Key] = append(s.spareKeys[r.Key], r.ID)
