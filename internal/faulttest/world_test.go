@@ -117,10 +117,10 @@ func (w *world) noteError(a *actor, err error) {
 	}
 }
 
-// lostTheLock recognises the errors of a call that changed nothing, in a process
-// that was stalled for so long that another took its lock.
+// lostTheLock recognises the error of a call that changed nothing, in a process
+// whose F.lock was taken from it.
 func lostTheLock(err error) bool {
-	return strings.Contains(err.Error(), "stalled during the write") || strings.Contains(err.Error(), ".lock was deleted")
+	return strings.Contains(err.Error(), ".lock was deleted")
 }
 
 // before holds an operation back until its process has a turn.

@@ -37,6 +37,10 @@ func (s *Store) lockedAnyhow(ctx context.Context, since time.Time, fn func() err
 		}
 		since = time.Now() // we may have been frozen for any time
 	}
+	return s.restartsError()
+}
+
+func (s *Store) restartsError() error {
 	return fmt.Errorf("%s: %w: other processes took it over %d times during this call; shorten the transaction, or raise StaleLock",
 		s.folder.Snapshot, events.ErrLockTimeout, maxRestarts)
 }

@@ -152,7 +152,13 @@ func (s *Store) Update(ctx context.Context, fn func(driver.Tx) error) error {
 	case s.cfg.Exclusive:
 		return s.queue.Do(ctx, fn, s.leadExclusive)
 	}
-	return s.queue.Do(ctx, fn, s.leadShared)
+	for range maxRestarts {
+		// A call that was refused wrote nothing, so it need not share its batch's fate.
+		if err := s.queue.Do(ctx, fn, s.leadShared); !errors.Is(err, errRevokedMidWrite) || errors.Is(err, events.ErrOutcomeUnknown) {
+			return err
+		}
+	}
+	return s.restartsError()
 }
 
 func (s *Store) readOnlyError() error {
