@@ -111,24 +111,23 @@ func (r *replica) rewriteImage() image {
 	return img
 }
 
-// snapshotWriter stops when its context ends. It has the disk start on the file as it
-// goes, because one large flush at the end would hold up every other flush there.
+// snapshotWriter stops when its context ends. It keeps pace with the disk, because a
+// long queue there would hold up every commit's flush.
 type snapshotWriter struct {
 	ctx          context.Context
 	file         vfs.File
 	size, handed int64
 }
 
-const writeBackBytes = 1 << 20
+const writeBackBytes = 2 << 20
 
 func (w *snapshotWriter) Write(p []byte) (int, error) {
 	if err := w.ctx.Err(); err != nil {
 		return 0, err
 	}
 	n, err := w.file.Write(p)
-	if w.size += int64(n); w.size-w.handed >= writeBackBytes {
-		w.handed = w.size
-		w.file.WriteBack()
+	if w.size += int64(n); err == nil && w.size-w.handed >= writeBackBytes {
+		w.handed, err = w.size, w.file.WriteBack()
 	}
 	return n, err
 }

@@ -72,7 +72,7 @@ func (f *file) Write(p []byte) (count int, err error) {
 }
 
 // WriteBack promises nothing, and a power cut already tries any part being written.
-func (*file) WriteBack() {}
+func (*file) WriteBack() error { return nil }
 
 func (f *file) Sync() error {
 	return f.attempt(Sync, func(n *inode, injected error) error {

@@ -18,4 +18,4 @@ func (f *osFile) Touch(t time.Time) error {
 	return call("futimes", f.Name(), func() error { return unix.Futimes(f.fd, []unix.Timeval{at, at}) })
 }
 
-func (*osFile) WriteBack() {}
+func (*osFile) WriteBack() error { return nil }

@@ -1,6 +1,7 @@
 package vfs
 
 import (
+	"errors"
 	"time"
 	"unsafe"
 
@@ -28,6 +29,12 @@ func (f *osFile) Touch(t time.Time) error {
 	})
 }
 
-func (f *osFile) WriteBack() {
-	_ = unix.SyncFileRange(f.fd, 0, 0, unix.SYNC_FILE_RANGE_WRITE) // Sync reports any error
+func (f *osFile) WriteBack() error {
+	err := call("sync_file_range", f.Name(), func() error {
+		return unix.SyncFileRange(f.fd, 0, 0, unix.SYNC_FILE_RANGE_WAIT_BEFORE|unix.SYNC_FILE_RANGE_WRITE)
+	})
+	if errors.Is(err, errors.ErrUnsupported) || errors.Is(err, unix.EPERM) { // a sandbox without the call
+		return nil
+	}
+	return err
 }

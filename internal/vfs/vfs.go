@@ -43,8 +43,9 @@ type File interface {
 	Stat() (Info, error)
 	// Sync makes the file's content and size durable.
 	Sync() error
-	// WriteBack starts to write the file to the disk, and does not wait. It is a hint.
-	WriteBack()
+	// WriteBack waits for what it started last time, and starts to write the rest of the
+	// file to the disk. It makes nothing durable. Sync may not report its error again.
+	WriteBack() error
 	// TryLock takes a flock without waiting, and reports whether it got it.
 	TryLock(exclusive bool) (bool, error)
 	Unlock() error
