@@ -3,6 +3,8 @@ package worker
 import (
 	"errors"
 	"fmt"
+	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -20,7 +22,15 @@ func parseCron(expr string, loc *time.Location) (func(time.Time) time.Time, erro
 	if strings.Contains(expr, "TZ=") {
 		return nil, errors.New("its Cron names a time zone; use Location")
 	}
-	parsed, err := cron.ParseStandard(strings.TrimSpace(expr))
+	fields := strings.Fields(expr)
+	if len(fields) == 5 {
+		days := strings.Split(fields[4], ",")
+		for i := range days {
+			days[i] = sundayFirst(days[i])
+		}
+		fields[4] = strings.Join(days, ",")
+	}
+	parsed, err := cron.ParseStandard(strings.Join(fields, " "))
 	if err != nil {
 		return nil, fmt.Errorf("its Cron %q is not valid: %w", expr, err)
 	}
@@ -36,6 +46,41 @@ func parseCron(expr string, loc *time.Location) (func(time.Time) time.Time, erro
 		loc = time.UTC
 	}
 	return func(after time.Time) time.Time { return nextTick(spec, after.In(loc)) }, nil
+}
+
+// sundayFirst respells a day of the week, or a range of them, that ends on Sunday.
+// Crontabs let Sunday be the last day too, and the library knows it only as the first.
+// Anything else is left for the library to judge.
+func sundayFirst(days string) string {
+	span, stepText, stepped := strings.Cut(days, "/")
+	step, err := strconv.Atoi(stepText)
+	if !stepped {
+		step, err = 1, nil
+	}
+	firstText, lastText, isRange := strings.Cut(span, "-")
+	first, last := weekday(firstText), weekday(lastText)
+	switch {
+	case !isRange:
+		last = first
+	case first > 0 && strings.EqualFold(lastText, "sun"):
+		last = 7
+	}
+	if err != nil || step < 1 || first < 0 || first > last || last != 7 {
+		return days
+	}
+	var each []string
+	for day := first; day <= last; day += min(step, 8) {
+		each = append(each, strconv.Itoa(day%7))
+	}
+	return strings.Join(each, ",")
+}
+
+// weekday returns the number that text stands for, or a negative one.
+func weekday(text string) int {
+	if n, err := strconv.Atoi(text); err == nil {
+		return n
+	}
+	return slices.Index([]string{"sun", "mon", "tue", "wed", "thu", "fri", "sat"}, strings.ToLower(text))
 }
 
 // nextTick walks through the periods in which the zone keeps one offset.

@@ -1,6 +1,7 @@
 package worker
 
 import (
+	"strings"
 	"testing"
 	"time"
 	_ "time/tzdata"
@@ -65,5 +66,36 @@ func TestADailyCronTicksOnceEveryDay(t *testing.T) {
 				}
 			}
 		}
+	}
+}
+
+func TestSundayIsAlsoTheLastDayOfTheWeek(t *testing.T) {
+	monday := time.Date(2026, 1, 5, 0, 0, 0, 0, time.UTC)
+	for days, want := range map[string]string{
+		"0":       "Sun",
+		"7":       "Sun",
+		"7-7":     "Sun",
+		"SUN-SUN": "Sun",
+		"3,7":     "Wed Sun",
+		"5-7":     "Fri Sat Sun",
+		"FRI-7":   "Fri Sat Sun",
+		"sat-sun": "Sat Sun",
+		"0-7":     "Mon Tue Wed Thu Fri Sat Sun",
+		"1-7/2":   "Mon Wed Fri Sun",
+		"2-7/2":   "Tue Thu Sat",
+		"*/3":     "Wed Sat Sun",
+	} {
+		next, err := parseCron("7 7 * * "+days, nil)
+		require.NoError(t, err, days)
+		var got []string
+		for at := next(monday); at.Before(monday.AddDate(0, 0, 7)); at = next(at) {
+			assert.Equal(t, "07:07", at.Format("15:04"), days)
+			got = append(got, at.Format("Mon"))
+		}
+		assert.Equal(t, want, strings.Join(got, " "), days)
+	}
+	for _, days := range []string{"8", "5-8", "8-7", "7-1", "-7", "x-7", "1-7/0", "1-7/", "1-7-7"} {
+		_, err := parseCron("0 0 * * "+days, nil)
+		assert.ErrorContains(t, err, "is not valid", days)
 	}
 }

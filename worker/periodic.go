@@ -26,7 +26,7 @@ type Periodic struct {
 	// multiples since 1970 in UTC. Set either Every or Cron.
 	Every time.Duration
 	// Cron is five fields (minute, hour, day of month, month, day of week), or one of
-	// @hourly, @daily, @weekly, @monthly and @yearly.
+	// @hourly, @daily, @weekly, @monthly and @yearly. Sunday is 0, 7 or SUN.
 	//
 	// When the clocks change, a time that is skipped ticks at the change, and one that
 	// is repeated ticks the first time only. An expression that names every hour just
