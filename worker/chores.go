@@ -6,6 +6,7 @@ import (
 
 	"github.com/eventjournal/eventjournal/events"
 	"github.com/eventjournal/eventjournal/internal/backoff"
+	"github.com/eventjournal/eventjournal/internal/policy"
 )
 
 // purgeBatch is the most events that one transaction purges, so that it holds the
@@ -35,7 +36,7 @@ func (r *runner) repeat(doing string, chore func() (time.Duration, error)) {
 		}
 		r.trouble(r.ctx, doing, err)
 		failures++
-		return journalBackoff(failures)
+		return policy.StoreBackoff(failures)
 	}
 	var wait time.Duration
 	if r.opts.Drain {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/eventjournal/eventjournal/events"
 	"github.com/eventjournal/eventjournal/internal/backoff"
+	"github.com/eventjournal/eventjournal/internal/policy"
 )
 
 const (
@@ -180,7 +181,7 @@ func (r *runner) failed(c *commit, err error) {
 
 func (r *runner) backOff() {
 	r.failures++
-	pause := journalBackoff(r.failures)
+	pause := policy.StoreBackoff(r.failures)
 	if len(r.held) > 0 {
 		pause = min(pause, r.opts.Lease/6)
 	}

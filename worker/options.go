@@ -2,14 +2,13 @@ package worker
 
 import (
 	"cmp"
-	"crypto/rand"
 	"fmt"
 	"log/slog"
-	"os"
 	"time"
 
 	"github.com/eventjournal/eventjournal/events"
 	"github.com/eventjournal/eventjournal/internal/backoff"
+	"github.com/eventjournal/eventjournal/internal/policy"
 )
 
 // Options configures [New].
@@ -77,8 +76,6 @@ type Options struct {
 	OnError func(error)
 }
 
-const minLease = 20 * time.Millisecond
-
 // ExponentialBackoff returns an [Options.Backoff] that waits first after the first
 // attempt and doubles up to limit. Each wait is cut by up to a quarter, at random.
 func ExponentialBackoff(first, limit time.Duration) func(attempt int) time.Duration {
@@ -89,31 +86,25 @@ func (o Options) withDefaults() (Options, error) {
 	switch {
 	case o.Concurrency < 0:
 		return o, invalid("Options.Concurrency is negative")
-	case o.Lease != 0 && o.Lease < minLease:
-		return o, invalid("Options.Lease is %v; it must be at least %v, or 0 for the default", o.Lease, minLease)
+	case o.Lease != 0 && o.Lease < policy.MinLease:
+		return o, invalid("Options.Lease is %v; it must be at least %v, or 0 for the default", o.Lease, policy.MinLease)
 	case o.Retention < 0:
 		return o, invalid("Options.Retention is negative; use 0 to keep finished events")
 	case o.PurgeDead && o.Retention == 0:
 		return o, invalid("Options.PurgeDead does nothing without Options.Retention")
 	}
 	o.Concurrency = cmp.Or(o.Concurrency, 10)
-	o.MaxAttempts = cmp.Or(o.MaxAttempts, 5)
-	o.Timeout = cmp.Or(o.Timeout, 15*time.Minute)
-	o.Lease = cmp.Or(o.Lease, 30*time.Second)
-	o.GracePeriod = cmp.Or(o.GracePeriod, 5*time.Second)
+	o.MaxAttempts = cmp.Or(o.MaxAttempts, policy.MaxAttempts)
+	o.Timeout = cmp.Or(o.Timeout, policy.Timeout)
+	o.Lease = cmp.Or(o.Lease, policy.Lease)
+	o.GracePeriod = cmp.Or(o.GracePeriod, policy.GracePeriod)
 	if o.Backoff == nil {
-		o.Backoff = ExponentialBackoff(time.Second, time.Minute)
+		o.Backoff = policy.Backoff
 	}
 	if o.Logger == nil {
 		o.Logger = slog.New(slog.DiscardHandler)
 	}
 	return o, nil
-}
-
-// uniqueOwner returns a name that tells an operator where a lease is held.
-func uniqueOwner() string {
-	host, _ := os.Hostname() // the rest of the name is unique without it
-	return fmt.Sprintf("%s/%d/%s", host, os.Getpid(), rand.Text()[:8])
 }
 
 func invalid(format string, args ...any) error {

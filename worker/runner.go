@@ -9,6 +9,7 @@ import (
 
 	"github.com/eventjournal/eventjournal/events"
 	"github.com/eventjournal/eventjournal/internal/backoff"
+	"github.com/eventjournal/eventjournal/internal/policy"
 )
 
 // lastWrites is how long a stopping worker goes on trying to store verdicts, after
@@ -96,7 +97,7 @@ func (r *runner) trouble(ctx context.Context, doing string, err error) {
 	}
 	r.reporter.count(func(s *Stats) { s.JournalErrors++ })
 	err = fmt.Errorf("%s: %w", doing, err)
-	if errors.Is(err, events.ErrClosed) || errors.Is(err, events.ErrCorrupt) {
+	if policy.Fatal(err) {
 		r.fatalOnce.Do(func() { r.fatal = err })
 		r.abort()
 		return
@@ -104,15 +105,12 @@ func (r *runner) trouble(ctx context.Context, doing string, err error) {
 	r.reporter.problem(err)
 }
 
-// journalBackoff is the wait after a journal's nth failure in a row.
-func journalBackoff(n int) time.Duration { return backoff.Delay(25*time.Millisecond, 5*time.Second, n) }
-
 // retry stores a verdict whose shared commit failed, in transactions of its own, so
 // that one that can never be stored holds up no other. The loop goes on extending
 // its lease meanwhile.
 func (r *runner) retry(a *attempt) {
 	defer func() { r.retried <- a }()
-	for failures := 1; backoff.Sleep(r.writeCtx, journalBackoff(failures)); failures++ {
+	for failures := 1; backoff.Sleep(r.writeCtx, policy.StoreBackoff(failures)); failures++ {
 		c := &commit{settle: []*attempt{a}}
 		err := r.execute(r.writeCtx, c)
 		if err == nil {

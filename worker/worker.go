@@ -11,6 +11,7 @@ import (
 
 	"github.com/eventjournal/eventjournal/events"
 	"github.com/eventjournal/eventjournal/internal/guard"
+	"github.com/eventjournal/eventjournal/internal/policy"
 )
 
 // Handler does the work of one event.
@@ -70,7 +71,7 @@ func New(j *events.Journal, opts *Options) (*Worker, error) {
 	}
 	w := &Worker{journal: j, opts: o, owner: o.Owner, routes: routes{byType: map[string]Handler{}}}
 	if w.owner == "" {
-		w.owner = uniqueOwner()
+		w.owner = policy.UniqueOwner()
 	}
 	w.reporter.opts = &w.opts
 	if w.schedules, err = newSchedules(&o); err != nil {

@@ -12,6 +12,7 @@ import (
 	"github.com/eventjournal/eventjournal/events"
 	"github.com/eventjournal/eventjournal/internal/backoff"
 	"github.com/eventjournal/eventjournal/internal/guard"
+	"github.com/eventjournal/eventjournal/internal/policy"
 )
 
 // result is what became of an attempt, as it is logged.
@@ -169,7 +170,7 @@ func (p *pass) store(ctx context.Context, rec events.Record, res result, cause e
 			return res, nil
 		case err == nil:
 			return stale, nil
-		case errors.Is(err, events.ErrClosed) || errors.Is(err, events.ErrCorrupt) || time.Now().After(deadline):
+		case policy.Fatal(err) || time.Now().After(deadline):
 			return res, err
 		case !backoff.Sleep(writeCtx, backoff.Delay(25*time.Millisecond, time.Second, failures)):
 			return res, err

@@ -2,12 +2,11 @@ package deadletter
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
-	"os"
 
 	"github.com/eventjournal/eventjournal/events"
+	"github.com/eventjournal/eventjournal/internal/policy"
 )
 
 // Report lists the ids of the entries that a pass met, each in order of refusal.
@@ -46,8 +45,7 @@ func (q *Queue) Replay(ctx context.Context) (Report, error) {
 	if err != nil {
 		return Report{}, err
 	}
-	host, _ := os.Hostname() // the rest of the name is unique without it
-	p := pass{Queue: q, handlers: handlers, owner: fmt.Sprintf("%s/%d/%s", host, os.Getpid(), rand.Text()[:8]), heldBack: map[string]bool{}}
+	p := pass{Queue: q, handlers: handlers, owner: policy.UniqueOwner(), heldBack: map[string]bool{}}
 	err = p.run(ctx)
 	return p.report, err
 }

@@ -28,6 +28,7 @@ import (
 
 	"github.com/eventjournal/eventjournal/events"
 	"github.com/eventjournal/eventjournal/internal/gate"
+	"github.com/eventjournal/eventjournal/internal/policy"
 )
 
 // Options configures [New].
@@ -49,8 +50,6 @@ type Options struct {
 	// The default discards them.
 	Logger *slog.Logger
 }
-
-const minLease = 20 * time.Millisecond
 
 // Queue is a queue of refused writes in a journal. It is safe for use by many
 // goroutines, and many processes can have one on the same journal.
@@ -75,13 +74,13 @@ func New(j *events.Journal, opts *Options) (*Queue, error) {
 	switch {
 	case j == nil:
 		return nil, invalid("the journal is nil; the entries need one to live in")
-	case o.Lease != 0 && o.Lease < minLease:
-		return nil, invalid("Options.Lease is %v; it must be at least %v, or 0 for the default", o.Lease, minLease)
+	case o.Lease != 0 && o.Lease < policy.MinLease:
+		return nil, invalid("Options.Lease is %v; it must be at least %v, or 0 for the default", o.Lease, policy.MinLease)
 	}
 	o.Channel = cmp.Or(o.Channel, "deadletter")
-	o.MaxAttempts = cmp.Or(o.MaxAttempts, 5)
-	o.Timeout = cmp.Or(o.Timeout, 15*time.Minute)
-	o.Lease = cmp.Or(o.Lease, 30*time.Second)
+	o.MaxAttempts = cmp.Or(o.MaxAttempts, policy.MaxAttempts)
+	o.Timeout = cmp.Or(o.Timeout, policy.Timeout)
+	o.Lease = cmp.Or(o.Lease, policy.Lease)
 	if o.Logger == nil {
 		o.Logger = slog.New(slog.DiscardHandler)
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/eventjournal/eventjournal/events/durability"
 	"github.com/eventjournal/eventjournal/events/durability/throttle"
 	"github.com/eventjournal/eventjournal/internal/backoff"
+	"github.com/eventjournal/eventjournal/internal/policy"
 )
 
 var (
@@ -170,7 +171,7 @@ func (d *delivery) store(v verdict) bool {
 			d.answers <- d.answer() // the caller need not wait for the store to come back
 			d.answers, d.deadline = nil, time.Now()
 		}
-		if isFatal(err) || errors.Is(err, events.ErrTooLarge) || !backoff.Sleep(d.writes, storeBackoff(failures)) {
+		if policy.Fatal(err) || errors.Is(err, events.ErrTooLarge) || !backoff.Sleep(d.writes, policy.StoreBackoff(failures)) {
 			e.orphans.Store(true)
 			return false
 		}

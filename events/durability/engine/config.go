@@ -15,7 +15,7 @@ import (
 	"github.com/eventjournal/eventjournal/events/durability"
 	"github.com/eventjournal/eventjournal/events/durability/throttle"
 	"github.com/eventjournal/eventjournal/internal/jsonx"
-	"github.com/eventjournal/eventjournal/worker"
+	"github.com/eventjournal/eventjournal/internal/policy"
 )
 
 // Config configures [New]. Only Provider and Handler are required.
@@ -116,8 +116,6 @@ type Config struct {
 	OnError func(error)
 }
 
-const minLease = 20 * time.Millisecond
-
 func (c *Config) check() error {
 	ids := []string{c.NodeIDs.TenantID, c.NodeIDs.EnvironmentID, c.NodeIDs.BotID, c.NodeIDs.ProviderID, c.NodeIDs.ConnectionID}
 	switch {
@@ -129,8 +127,8 @@ func (c *Config) check() error {
 		return invalid("Config.InstanceID must be UTF-8, and at most 1 KiB")
 	case c.isNode() && slices.Contains(ids, ""):
 		return invalid("Config.NodeIDs needs all five of TenantID, EnvironmentID, BotID, ProviderID and ConnectionID")
-	case c.Lease != 0 && c.Lease < minLease:
-		return invalid("Config.Lease is %v; it must be at least %v, or 0 for the default", c.Lease, minLease)
+	case c.Lease != 0 && c.Lease < policy.MinLease:
+		return invalid("Config.Lease is %v; it must be at least %v, or 0 for the default", c.Lease, policy.MinLease)
 	case c.Concurrency < 0:
 		return invalid("Config.Concurrency is negative")
 	case c.SendConcurrency < 0:
@@ -151,17 +149,17 @@ func (c *Config) setDefaults(ids events.Context) {
 		c.Version = cmp.Or(c.Version, info.Main.Version)
 	}
 	c.Concurrency = cmp.Or(c.Concurrency, 32)
-	c.Timeout = cmp.Or(c.Timeout, 15*time.Minute)
+	c.Timeout = cmp.Or(c.Timeout, policy.Timeout)
 	c.SendConcurrency = cmp.Or(c.SendConcurrency, 32)
 	c.SendRetries = max(cmp.Or(c.SendRetries, 5), 0)
 	c.SendTimeout = cmp.Or(c.SendTimeout, 30*time.Second)
 	c.InlineWait = max(cmp.Or(c.InlineWait, 15*time.Second), 0)
 	c.MaxContentBytes = cmp.Or(c.MaxContentBytes, 1<<20)
 	c.Lease = cmp.Or(c.Lease, time.Minute)
-	c.GracePeriod = cmp.Or(c.GracePeriod, 5*time.Second)
+	c.GracePeriod = cmp.Or(c.GracePeriod, policy.GracePeriod)
 	c.Retention = max(cmp.Or(c.Retention, 7*24*time.Hour), 0)
 	if c.Backoff == nil {
-		c.Backoff = worker.ExponentialBackoff(time.Second, time.Minute)
+		c.Backoff = policy.Backoff
 	}
 	if c.Logger == nil {
 		c.Logger = slog.New(slog.DiscardHandler)

@@ -11,6 +11,7 @@ import (
 	"github.com/eventjournal/eventjournal/events/durability"
 	"github.com/eventjournal/eventjournal/events/durability/throttle"
 	"github.com/eventjournal/eventjournal/internal/backoff"
+	"github.com/eventjournal/eventjournal/internal/policy"
 )
 
 // delivery takes one send as far as it can go for now. It belongs to one goroutine
@@ -259,7 +260,7 @@ func (d *delivery) heartbeat() (ctx context.Context, stop func()) {
 	var beating sync.WaitGroup
 	beating.Go(func() {
 		for backoff.Sleep(beats, e.cfg.Lease/3) {
-			if err := e.outbox.Extend(beats, lease, e.cfg.Lease); errors.Is(err, events.ErrStaleLease) || isFatal(err) {
+			if err := e.outbox.Extend(beats, lease, e.cfg.Lease); errors.Is(err, events.ErrStaleLease) || policy.Fatal(err) {
 				lost(err)
 				return
 			} else if err != nil && beats.Err() == nil {

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
-	"errors"
 	"fmt"
 	"log/slog"
 	"os"
@@ -18,6 +17,7 @@ import (
 	"github.com/eventjournal/eventjournal/events/durability"
 	"github.com/eventjournal/eventjournal/events/durability/throttle"
 	"github.com/eventjournal/eventjournal/internal/backoff"
+	"github.com/eventjournal/eventjournal/internal/policy"
 	"github.com/eventjournal/eventjournal/worker"
 )
 
@@ -227,14 +227,6 @@ func (e *Engine) work(ctx context.Context) error {
 	return w.Run(ctx)
 }
 
-func isFatal(err error) bool {
-	return errors.Is(err, events.ErrClosed) || errors.Is(err, events.ErrCorrupt)
-}
-
-func storeBackoff(failures int) time.Duration {
-	return backoff.Delay(25*time.Millisecond, 5*time.Second, failures)
-}
-
 // persist calls step until it works or ctx ends, and returns only a fatal error.
 func (e *Engine) persist(ctx context.Context, doing string, step func() error) error {
 	for failures := 1; ; failures++ {
@@ -242,11 +234,11 @@ func (e *Engine) persist(ctx context.Context, doing string, step func() error) e
 		if err == nil || ctx.Err() != nil {
 			return nil
 		}
-		if err = fmt.Errorf("%s: %w", doing, err); isFatal(err) {
+		if err = fmt.Errorf("%s: %w", doing, err); policy.Fatal(err) {
 			return err
 		}
 		e.problem(err)
-		if !backoff.Sleep(ctx, storeBackoff(failures)) {
+		if !backoff.Sleep(ctx, policy.StoreBackoff(failures)) {
 			return nil
 		}
 	}
