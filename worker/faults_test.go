@@ -167,6 +167,16 @@ func TestAClosedOrDamagedJournalEndsRun(t *testing.T) {
 	}
 }
 
+func TestAReadOnlyJournalEndsRun(t *testing.T) {
+	inBubble(t, func(t *testing.T, r *rig) {
+		r.store.failWith(events.ErrReadOnly)
+		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+		defer cancel()
+		assert.ErrorIs(t, r.worker(worker.Options{}, succeed).Run(ctx), events.ErrReadOnly)
+		assert.Zero(t, r.elapsed())
+	})
+}
+
 func TestStoppingDuringAnOutageEndsAndSaysWhatWasNotStored(t *testing.T) {
 	inBubble(t, func(t *testing.T, r *rig) {
 		r.add("a")

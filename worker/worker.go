@@ -136,9 +136,10 @@ func (w *Worker) configure(call string, isNil bool, change func() (problem strin
 // [Options.GracePeriod], cancels the rest and releases their events without using
 // an attempt, and returns nil once the hooks have returned.
 //
-// It reports journal errors and tries again, except for [events.ErrClosed] and
-// [events.ErrCorrupt], which cancel the handlers and are returned. Run may be called
-// again once it has returned. Handlers' contexts carry the values of ctx.
+// It reports journal errors and tries again, except for [events.ErrClosed],
+// [events.ErrCorrupt] and [events.ErrReadOnly], which cancel the handlers and are
+// returned. Run may be called again once it has returned. Handlers' contexts carry
+// the values of ctx.
 func (w *Worker) Run(ctx context.Context) error {
 	if ctx == nil {
 		return invalid("the context is nil")

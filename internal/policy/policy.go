@@ -34,7 +34,7 @@ func StoreBackoff(failures int) time.Duration {
 
 // Fatal reports whether a store's error is one that trying again cannot cure.
 func Fatal(err error) bool {
-	return errors.Is(err, events.ErrClosed) || errors.Is(err, events.ErrCorrupt)
+	return errors.Is(err, events.ErrClosed) || errors.Is(err, events.ErrCorrupt) || errors.Is(err, events.ErrReadOnly)
 }
 
 // UniqueOwner returns a new name that tells an operator where a lease is held.

@@ -155,8 +155,9 @@ const lastWrites = 5 * time.Second
 // and returns nil. A message that is cut short is released without using an attempt;
 // a provider call that is cut short is ambiguous.
 //
-// Run reports journal errors and tries again, except for [events.ErrClosed] and
-// [events.ErrCorrupt], which it returns. It may be called again once it has returned.
+// Run reports journal errors and tries again, except for [events.ErrClosed],
+// [events.ErrCorrupt] and [events.ErrReadOnly], which it returns. It may be called
+// again once it has returned.
 func (e *Engine) Run(ctx context.Context) error {
 	if ctx == nil {
 		return invalid("the context is nil")

@@ -16,6 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/eventjournal/eventjournal/events"
+	"github.com/eventjournal/eventjournal/events/driver"
 	"github.com/eventjournal/eventjournal/events/durability"
 	"github.com/eventjournal/eventjournal/events/durability/crashtest"
 	"github.com/eventjournal/eventjournal/events/durability/engine"
@@ -269,4 +270,22 @@ func BenchmarkReply(b *testing.B) {
 			}
 		})
 	}
+}
+
+type readOnlyStore struct{ events.Store }
+
+func (readOnlyStore) Update(context.Context, func(driver.Tx) error) error { return events.ErrReadOnly }
+
+func TestAReadOnlyJournalEndsRun(t *testing.T) {
+	inWorld(t, func(w *world) {
+		journal, err := events.New(readOnlyStore{w.disk}, nil)
+		require.NoError(w, err)
+		backend, err := durability.New(journal, nil)
+		require.NoError(w, err)
+		e, err := engine.New(backend, engine.Config{Provider: w.platform, Handler: echo})
+		require.NoError(w, err)
+		ctx, cancel := context.WithTimeout(w.Context(), time.Minute)
+		defer cancel()
+		require.ErrorIs(w, e.Run(ctx), events.ErrReadOnly)
+	})
 }
