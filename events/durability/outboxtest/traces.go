@@ -2,10 +2,9 @@ package outboxtest
 
 import (
 	"bytes"
+	"embed"
 	"encoding/json"
 	"errors"
-	"os"
-	"path/filepath"
 	"testing"
 	"time"
 
@@ -13,8 +12,13 @@ import (
 
 	"github.com/eventjournal/eventjournal/events"
 	"github.com/eventjournal/eventjournal/events/durability"
-	"github.com/eventjournal/eventjournal/internal/testenv"
 )
+
+// traceFiles holds calls and their results, recorded from the Node package. The
+// repository's testdata/node/traces/README.md describes them.
+//
+//go:embed testdata/outbox-*.jsonl
+var traceFiles embed.FS
 
 // step is one line of a trace.
 type step struct {
@@ -60,14 +64,11 @@ func at(millis *int64) time.Time {
 }
 
 func traces(t *testing.T, start func(*testing.T) *fixture) {
-	paths, err := filepath.Glob(testenv.Root("testdata", "node", "traces", "outbox-*.jsonl"))
+	files, err := traceFiles.ReadDir("testdata")
 	require.NoError(t, err)
-	if len(paths) == 0 {
-		testenv.Missing(t, "the traces are read from this module's source folder; build without -trimpath and without a vendor folder")
-	}
-	for _, path := range paths {
-		t.Run(filepath.Base(path), func(t *testing.T) {
-			data, err := os.ReadFile(path)
+	for _, file := range files {
+		t.Run(file.Name(), func(t *testing.T) {
+			data, err := traceFiles.ReadFile("testdata/" + file.Name())
 			require.NoError(t, err)
 			f, number := start(t), 0
 			for line := range bytes.Lines(data) {
