@@ -85,10 +85,10 @@ func (d *dashboard) act(w http.ResponseWriter, r *http.Request) {
 	case "retry":
 		log = log.With("scope", query.Get("scope"), "key", query.Get("key"))
 		next = link("view", "send", "scope", query.Get("scope"), "key", query.Get("key"), "did", do)
-		err = d.changeSend(ctx, query, retryButton, (*durability.Outbox).Retry)
+		err = d.changeSend(ctx, query, retryButton, retrySend)
 	case "discard":
 		log = log.With("scope", query.Get("scope"), "key", query.Get("key"))
-		next, err = link("view", "sends", "did", do), d.changeSend(ctx, query, discardButton, (*durability.Outbox).Discard)
+		next, err = link("view", "sends", "did", do), d.changeSend(ctx, query, discardButton, discardSend)
 	default:
 		err = fmt.Errorf("%w: %q is not an action", events.ErrInvalid, do)
 	}
@@ -117,7 +117,7 @@ func (d *dashboard) replay(ctx context.Context, query url.Values) error {
 
 // changeSend makes a change if the send still has the button for it.
 func (d *dashboard) changeSend(ctx context.Context, query url.Values,
-	offer func(*durability.Send) *button, change func(*durability.Outbox, context.Context, string) error,
+	offer func(*durability.Send) *button, change func(context.Context, *durability.Outbox, *durability.Send) error,
 ) error {
 	outbox := d.opts.Backend.Scope(query.Get("scope")).Outbox()
 	send, err := outbox.Get(ctx, query.Get("key"))
@@ -127,5 +127,13 @@ func (d *dashboard) changeSend(ctx context.Context, query url.Values,
 	if offer(&send) == nil || seen(send.State, send.FencingToken) != query.Get("seen") {
 		return errChanged
 	}
-	return change(outbox, ctx, send.Key)
+	return change(ctx, outbox, &send)
+}
+
+func retrySend(ctx context.Context, outbox *durability.Outbox, s *durability.Send) error {
+	return outbox.Retry(ctx, s.Key, &durability.RetryOptions{Seen: s})
+}
+
+func discardSend(ctx context.Context, outbox *durability.Outbox, s *durability.Send) error {
+	return outbox.Discard(ctx, s.Key, &durability.DiscardOptions{Seen: s})
 }

@@ -12,10 +12,12 @@ import (
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/eventjournal/eventjournal/dashboard"
 	"github.com/eventjournal/eventjournal/events"
+	"github.com/eventjournal/eventjournal/events/driver"
 	"github.com/eventjournal/eventjournal/events/durability"
 	"github.com/eventjournal/eventjournal/events/filejournal"
 	"github.com/eventjournal/eventjournal/events/memjournal"
@@ -164,6 +166,38 @@ func TestSendsAreRetriedAndDiscarded(t *testing.T) {
 	require.Equal(t, http.StatusConflict, status)
 	require.ElementsMatch(t, []string{"pending", "unknown"}, all(s.get("?view=sends&state=pending"), listedNames))
 	require.ElementsMatch(t, []string{"pending", "unknown", "sending", "sent", "failed"}, all(s.get("?view=sends"), listedNames))
+}
+
+// overtakenStore lets another process go first, just before each write.
+type overtakenStore struct {
+	events.Store
+	first func()
+}
+
+func (s overtakenStore) Update(ctx context.Context, fn func(driver.Tx) error) error {
+	s.first()
+	return s.Store.Update(ctx, fn)
+}
+
+func TestASendThatIsClaimedAtTheLastMomentIsNotDiscarded(t *testing.T) {
+	store := memjournal.NewStore(nil)
+	direct, err := events.New(store, nil)
+	require.NoError(t, err)
+	bot := siteOf(t, direct, nil)
+	bot.addSend(durability.NewSend{Key: "k"}, durability.Pending)
+	outbox := bot.backend.Scope("bot").Outbox()
+
+	overtaken, err := events.New(overtakenStore{store, func() {
+		_, err := outbox.ClaimDue(t.Context(), 1, nil)
+		assert.NoError(t, err)
+	}}, nil)
+	require.NoError(t, err)
+	s := siteOf(t, overtaken, &dashboard.Options{AllowWrites: true})
+	status, _ := s.ask(http.MethodPost, all(s.get("?view=send&scope=bot&key=k"), actions)[0])
+	require.Equal(t, http.StatusConflict, status)
+	send, err := outbox.Get(t.Context(), "k")
+	require.NoError(t, err)
+	require.Equal(t, durability.Sending, send.State)
 }
 
 func TestStoredTextStaysText(t *testing.T) {

@@ -102,14 +102,7 @@ func retrySend(ctx context.Context, j *events.Journal, seen durability.Send) err
 	if err != nil {
 		return err
 	}
-	s, err := outbox.Get(ctx, seen.Key)
-	if err != nil {
-		return err
-	}
-	if s.State != seen.State || s.FencingToken != seen.FencingToken {
-		return events.ErrConflict
-	}
-	return outbox.Retry(ctx, seen.Key)
+	return outbox.Retry(ctx, seen.Key, &durability.RetryOptions{Seen: &seen})
 }
 
 func (a *app) outboxDiscardCommand() *cobra.Command {
@@ -141,8 +134,8 @@ It leaves out sends that are sent or sending, unless --state names that state.`,
 	return cmd
 }
 
-// discardSends removes rows itself, because Outbox.Discard would also remove a
-// send that a bot has taken up since it was counted.
+// discardSends removes rows itself, a batch in one transaction. With Outbox.Discard,
+// removing a chat's first send would let a running bot take up the next.
 func discardSends(ctx context.Context, j *events.Journal, batch []durability.Send) (changed []durability.Send, err error) {
 	err = j.Update(ctx, func(ctx context.Context, tx *events.Tx) error {
 		changed = nil

@@ -3,6 +3,7 @@ package durability_test
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"log"
 
@@ -57,4 +58,20 @@ func ExampleOutbox() {
 	// Output:
 	// sending
 	// sent {"id":"901","chatId":"42"}
+}
+
+func ExampleOutbox_Discard() {
+	ctx, outbox := context.Background(), exampleBackend().Outbox()
+	seen, _, err := outbox.Put(ctx, durability.NewSend{Key: "offer:42", ChatID: "42", Content: json.RawMessage(`"Half price"`)}, nil)
+	if err != nil {
+		log.Fatal(err)
+	}
+
+	// While an operator decides to discard the pending send, a bot takes it up.
+	if _, err := outbox.ClaimDue(ctx, 1, nil); err != nil {
+		log.Fatal(err)
+	}
+	err = outbox.Discard(ctx, seen.Key, &durability.DiscardOptions{Seen: &seen})
+	fmt.Println("too late:", errors.Is(err, events.ErrConflict))
+	// Output: too late: true
 }

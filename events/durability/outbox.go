@@ -280,36 +280,3 @@ func (o *Outbox) ResolveAmbiguous(ctx context.Context, lease Lease, to SendState
 		}
 	})
 }
-
-// Retry makes a failed, dead or unknown send pending, due now and with no attempts
-// used. A send in another state is [events.ErrConflict], and a missing one
-// [events.ErrNotFound].
-func (o *Outbox) Retry(ctx context.Context, key string) error {
-	_, _, err := o.change(ctx, key, func(_ table, s *stored, now float64) (bool, error) {
-		if s == nil {
-			return false, sendError(key, events.ErrNotFound)
-		}
-		if state := s.state(); state != Failed && state != Dead && state != Unknown {
-			return false, sendError(key, fmt.Errorf("%w: it is %s; only a failed, dead or unknown send can be retried", events.ErrConflict, state))
-		}
-		s.wait(Pending, now)
-		s.setNumber("attempts", 0)
-		return true, nil
-	})
-	return err
-}
-
-// Discard removes a send, whatever its state, and frees its key. It returns
-// [events.ErrNotFound] if there is none.
-func (o *Outbox) Discard(ctx context.Context, key string) error {
-	return o.tables.transact(ctx, o.scope, true, func(t table) error {
-		row, err := t.get(key)
-		if err != nil {
-			return err
-		}
-		if row == nil {
-			return sendError(key, events.ErrNotFound)
-		}
-		return t.remove(row)
-	})
-}

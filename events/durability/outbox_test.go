@@ -101,7 +101,7 @@ func TestAnUnreadableSendIsNamedAndCanBeDiscarded(t *testing.T) {
 		_, err := box.ClaimDue(t.Context(), 1, nil)
 		require.ErrorIs(t, err, events.ErrCorrupt)
 		require.ErrorContains(t, err, `send "k"`)
-		require.NoError(t, box.Discard(t.Context(), "k"))
+		require.NoError(t, box.Discard(t.Context(), "k", nil))
 		_, err = box.ClaimDue(t.Context(), 1, nil)
 		require.NoError(t, err)
 	}

@@ -56,7 +56,7 @@ func concurrentRetries(f *fixture) {
 			key := fmt.Sprint(round)
 			if racer == 1 {
 				key = "revived"
-				assert.NoError(f, f.box.Retry(f.Context(), key))
+				assert.NoError(f, f.box.Retry(f.Context(), key, nil))
 			}
 			_, _, err := f.box.Begin(f.Context(), key, ordered())
 			assert.NoError(f, err)

@@ -32,6 +32,7 @@ func Run(t *testing.T, open func(t *testing.T, now func() time.Time) *durability
 		{"AKnownKeyChangesNothing", knownKey},
 		{"StaleLeasesChangeNothing", staleLeases},
 		{"RetryResetsAttempts", retry},
+		{"AnOperatorChangesOnlyWhatWasSeen", onlyWhatWasSeen},
 		{"PurgeKeepsDeadAndUnknownUnlessAsked", purge},
 		{"ScopesAreSeparate", scopes},
 		{"OddTextSurvives", oddText},

@@ -49,7 +49,7 @@ func retry(f *fixture) {
 	f.putLeased("sending", "e")
 	f.advance(time.Second)
 	for _, key := range []string{"dead", "failed", "unknown"} {
-		require.NoError(f, f.box.Retry(ctx, key))
+		require.NoError(f, f.box.Retry(ctx, key, nil))
 		send := f.get(key)
 		require.Equal(f, durability.Pending, send.State)
 		require.Zero(f, send.Attempts)
@@ -57,12 +57,38 @@ func retry(f *fixture) {
 		require.Zero(f, send.CompletedAt)
 		require.Equal(f, f.now(), send.NextAttemptAt)
 	}
-	require.ErrorIs(f, f.box.Retry(ctx, "sent"), events.ErrConflict)
-	require.ErrorIs(f, f.box.Retry(ctx, "sending"), events.ErrConflict)
-	require.ErrorIs(f, f.box.Retry(ctx, "missing"), events.ErrNotFound)
-	require.ErrorIs(f, f.box.Discard(ctx, "missing"), events.ErrNotFound)
+	require.ErrorIs(f, f.box.Retry(ctx, "sent", nil), events.ErrConflict)
+	require.ErrorIs(f, f.box.Retry(ctx, "sending", nil), events.ErrConflict)
+	require.ErrorIs(f, f.box.Retry(ctx, "missing", nil), events.ErrNotFound)
+	require.ErrorIs(f, f.box.Discard(ctx, "missing", nil), events.ErrNotFound)
 	claimed := f.claim("dead", "failed", "unknown")
 	require.Zero(f, f.markFailed(claimed[0], durability.FailOptions{Uncounted: true}).Attempts)
+}
+
+func onlyWhatWasSeen(f *fixture) {
+	ctx := f.Context()
+	refused := func(seen durability.Send) {
+		f.Helper()
+		before := f.get("k")
+		require.ErrorIs(f, f.box.Retry(ctx, "k", &durability.RetryOptions{Seen: &seen}), events.ErrConflict)
+		require.ErrorIs(f, f.box.Discard(ctx, "k", &durability.DiscardOptions{Seen: &seen}), events.ErrConflict)
+		require.Equal(f, before, f.get("k"))
+	}
+	first := f.put("k", "a", nil)
+	failed := f.markFailed(f.claim("k")[0], durability.FailOptions{})
+	sending := f.claim("k")[0]
+	refused(failed)
+	failedAgain := f.markFailed(sending, durability.FailOptions{})
+	refused(failed)  // the same state, under another token
+	refused(sending) // the same token, in another state
+	require.NoError(f, f.box.Retry(ctx, "k", &durability.RetryOptions{Seen: &failedAgain}))
+
+	sending = f.claim("k")[0]
+	require.NoError(f, f.box.Extend(ctx, sending.Lease(), time.Hour))
+	require.NoError(f, f.box.Discard(ctx, "k", &durability.DiscardOptions{Seen: &sending}))
+	f.advance(time.Second)
+	f.put("k", "a", nil)
+	refused(first) // the same state and token, of another send
 }
 
 func purge(f *fixture) {
@@ -105,7 +131,7 @@ func scopes(f *fixture) {
 	caused := f.list(&durability.OutboxListOptions{AllScopes: true, CausationID: "from a:b"})
 	require.Len(f, caused, 1)
 	require.Equal(f, "a:b", caused[0].Scope)
-	require.NoError(f, f.backend.Scope("a").Scope("b").Outbox().Discard(f.Context(), "same"))
+	require.NoError(f, f.backend.Scope("a").Scope("b").Outbox().Discard(f.Context(), "same", nil))
 	require.Len(f, f.list(&durability.OutboxListOptions{AllScopes: true}), len(names)-1)
 }
 
@@ -189,7 +215,7 @@ func order(f *fixture) {
 	f.advance(wait)
 	f.markFailed(f.claim("a1")[0], durability.FailOptions{Dead: true})
 	second := f.claim("a2")[0]
-	require.NoError(f, f.box.Retry(f.Context(), "a1"))
+	require.NoError(f, f.box.Retry(f.Context(), "a1", nil))
 	f.claim() // a1 is ahead again, but a2 is on its way
 	f.markSent(second)
 	f.claim("a1")

@@ -128,7 +128,7 @@ func (f *fixture) apply(op string, a *arguments) (json.RawMessage, error) {
 	case "resolveAmbiguous":
 		_, err = f.box.ResolveAmbiguous(ctx, lease, a.To, nil)
 	case "discard":
-		err = f.box.Discard(ctx, a.Key)
+		err = f.box.Discard(ctx, a.Key, nil)
 	default:
 		f.Fatalf("the trace has the unknown operation %q", op)
 	}
