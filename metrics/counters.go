@@ -16,7 +16,7 @@ var (
 	workerPurged   = counter("worker_purged_total", "Events that retention removed.", "worker")
 )
 
-func (s samples) addWorker(name string, w worker.Stats) {
+func (s samples) addWorker(name string, w worker.Metrics) {
 	for f, n := range map[*family]int64{
 		workerRunning: w.Running, workerStarted: w.Started, workerJournal: w.JournalErrors, workerTicks: w.Ticks, workerPurged: w.Purged,
 	} {

@@ -95,7 +95,7 @@ func (c *collector) Describe(ch chan<- *prometheus.Desc) {
 func (c *collector) Collect(ch chan<- prometheus.Metric) {
 	s := samples{}
 	for name, w := range c.opts.Workers {
-		s.addWorker(name, w.Stats())
+		s.addWorker(name, w.Metrics())
 	}
 	for name, e := range c.opts.Engines {
 		s.addEngine(name, e.Metrics())

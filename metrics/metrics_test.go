@@ -159,7 +159,7 @@ func TestCountersOutliveTheJournal(t *testing.T) {
 
 func TestEveryCounterIsExportedOnce(t *testing.T) {
 	var (
-		w    worker.Stats
+		w    worker.Metrics
 		e    engine.Metrics
 		want []float64
 	)

@@ -52,7 +52,7 @@ func (r *runner) start(a *attempt, leasedAt time.Time) {
 		r.ended = append(r.ended, a)
 		return
 	}
-	r.reporter.count(func(s *Stats) { s.Started++; s.Running++ })
+	r.reporter.count(func(s *Metrics) { s.Started++; s.Running++ })
 	go r.handle(ctx, a)
 }
 
@@ -81,7 +81,7 @@ func (r *runner) handle(ctx context.Context, a *attempt) {
 		case <-returned:
 		case <-timer.C:
 			if a.ended.CompareAndSwap(false, true) {
-				r.reporter.count(func(s *Stats) { s.Abandoned++ })
+				r.reporter.count(func(s *Metrics) { s.Abandoned++ })
 				err := fmt.Errorf("the handler was abandoned, still running %v after its context ended", abandonAfter)
 				r.reporter.problem(fmt.Errorf("event %q: %w", a.record.Envelope.ID, err))
 				r.conclude(a, began, err, context.Cause(ctx))
@@ -91,7 +91,7 @@ func (r *runner) handle(ctx context.Context, a *attempt) {
 	guard.Then(func() error { return r.routes.handler(a.record.Envelope.Type)(ctx, job) }, func(err error) {
 		unwatch()
 		close(returned)
-		r.reporter.count(func(s *Stats) { s.Running-- })
+		r.reporter.count(func(s *Metrics) { s.Running-- })
 		if a.ended.CompareAndSwap(false, true) {
 			a.effects = job.takeEffects()
 			r.conclude(a, began, err, context.Cause(ctx))
@@ -106,10 +106,10 @@ func (r *runner) conclude(a *attempt, began time.Time, err, interruption error) 
 	_, panicked := err.(*guard.Panic) //nolint:errorlint // only guard.Then's own error is this handler's panic
 	timedOut := errors.Is(interruption, errTimeout)
 	if panicked {
-		r.reporter.count(func(s *Stats) { s.Panics++ })
+		r.reporter.count(func(s *Metrics) { s.Panics++ })
 	}
 	if timedOut {
-		r.reporter.count(func(s *Stats) { s.Timeouts++ })
+		r.reporter.count(func(s *Metrics) { s.Timeouts++ })
 	}
 	switch {
 	case err == nil:

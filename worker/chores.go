@@ -61,7 +61,7 @@ func (r *runner) purge() (time.Duration, error) {
 		}); err != nil {
 			return 0, err
 		}
-		r.reporter.count(func(s *Stats) { s.Purged += int64(purged) })
+		r.reporter.count(func(s *Metrics) { s.Purged += int64(purged) })
 	}
 	return min(max(r.opts.Retention, time.Second), time.Minute), nil
 }

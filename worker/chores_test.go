@@ -36,7 +36,7 @@ func TestEachTickIsAppendedOnceEvenAfterItIsPurged(t *testing.T) {
 		r.skew.Store(int64(-time.Minute)) // the clock passes the second tick again
 		pass(time.Minute)
 		assert.Equal(t, []time.Duration{time.Minute, 2 * time.Minute}, r.ticks())
-		assert.EqualValues(t, 2, a.Stats().Ticks+b.Stats().Ticks)
+		assert.EqualValues(t, 2, a.Metrics().Ticks+b.Metrics().Ticks)
 	})
 }
 
@@ -102,7 +102,7 @@ func TestRetentionPurgesOnlyWhatItIsAskedTo(t *testing.T) {
 
 		r.store.updates.Store(0)
 		w := r.drain(worker.Options{IDPrefix: "x:", Retention: time.Hour}, nil)
-		assert.EqualValues(t, 600, w.Stats().Purged)
+		assert.EqualValues(t, 600, w.Metrics().Purged)
 		assert.EqualValues(t, 3, r.store.updates.Load(), "in batches")
 		assert.Equal(t, []string{"x:dead", "y:prefix", "x:channel", "x:recent"}, idsOf(r.records(nil)))
 

@@ -105,7 +105,7 @@ func Example_outcomes() {
 	if err := w.Run(context.Background()); err != nil {
 		log.Fatal(err)
 	}
-	fmt.Println(w.Stats().Started, "runs")
+	fmt.Println(w.Metrics().Started, "runs")
 	// Output:
 	// attempt 1 snoozed
 	// attempt 1 retried

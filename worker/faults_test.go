@@ -49,7 +49,7 @@ func TestAnyOneFailedCommitRepeatsAndLosesNothing(t *testing.T) {
 						}
 						return nil
 					})
-					assert.Equal(t, worker.Stats{Started: 3, Done: 2, Dead: 1, JournalErrors: 1}, w.Stats())
+					assert.Equal(t, worker.Metrics{Started: 3, Done: 2, Dead: 1, JournalErrors: 1}, w.Metrics())
 					assert.ElementsMatch(t, []string{"a", "c"}, causes(t, r.Journal))
 					assert.Equal(t, []events.Record{r.get("bad")}, r.dead.all())
 					assert.Len(t, r.errs.all(), 1)
@@ -74,7 +74,7 @@ func TestAClaimThatWasNotStoredIsNotMistakenForAnothers(t *testing.T) {
 		r.start(w)
 		theirs := r.crash("a", "other", time.Hour)
 		pass(time.Minute)
-		assert.Zero(t, w.Stats().Started)
+		assert.Zero(t, w.Metrics().Started)
 		assert.Equal(t, theirs, r.get("a"))
 	})
 }
@@ -145,7 +145,7 @@ func TestAWorkerOutlivesAnOutageAndStoresWhatFinishedInIt(t *testing.T) {
 		r.store.heal()
 		pass(time.Minute)
 		assert.Len(t, r.records(&events.ListOptions{State: events.Done}), 2)
-		assert.EqualValues(t, 3, w.Stats().Started)
+		assert.EqualValues(t, 3, w.Metrics().Started)
 	})
 }
 
@@ -161,7 +161,7 @@ func TestAClosedOrDamagedJournalEndsRun(t *testing.T) {
 				w := r.worker(worker.Options{Concurrency: concurrency}, untilCancelled)
 				assert.ErrorIs(t, w.Run(t.Context()), want)
 				assert.LessOrEqual(t, r.elapsed(), 10*time.Second)
-				assert.Zero(t, w.Stats().Running)
+				assert.Zero(t, w.Metrics().Running)
 			})
 		}
 	}
@@ -196,7 +196,7 @@ func TestAClaimOfUnknownOutcomeIsGivenBackOnStopping(t *testing.T) {
 		stop := r.start(w)
 		r.store.heal()
 		require.NoError(t, stop())
-		assert.Zero(t, w.Stats().Started)
+		assert.Zero(t, w.Metrics().Started)
 		assert.Equal(t, events.Pending, r.get("a").State)
 		assert.Zero(t, r.get("a").Attempts)
 	})

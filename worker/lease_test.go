@@ -76,7 +76,7 @@ func TestAWorkerNeverClaimsWhatItIsRunningWhenTheClockJumps(t *testing.T) {
 			r.skew.Add(int64(time.Hour))
 			pass(2 * time.Second)
 		}
-		assert.Equal(t, worker.Stats{Running: 1, Started: 1}, w.Stats())
+		assert.Equal(t, worker.Metrics{Running: 1, Started: 1}, w.Metrics())
 		assert.EqualValues(t, 1, r.get("a").FencingToken)
 	})
 }
@@ -103,7 +103,7 @@ func TestARestartTakesBackAllItsLeasesAndNoOthers(t *testing.T) {
 			})
 			r.start(w)
 			pass(3 * time.Second)
-			assert.Equal(t, worker.Stats{Started: 5, Done: 5, Latency: 5 * time.Second}, w.Stats())
+			assert.Equal(t, worker.Metrics{Started: 5, Done: 5, Latency: 5 * time.Second}, w.Metrics())
 			assert.Equal(t, others, r.records(&events.ListOptions{State: events.Processing}))
 		})
 	}
@@ -114,7 +114,7 @@ func TestALostLastAttemptIsDeadAndReported(t *testing.T) {
 		r.add("a")
 		r.crash("a", "gone", time.Second)
 		w := r.drain(worker.Options{MaxAttempts: 1}, succeed)
-		assert.Equal(t, worker.Stats{Dead: 1}, w.Stats())
+		assert.Equal(t, worker.Metrics{Dead: 1}, w.Metrics())
 		assert.Equal(t, []events.Record{r.get("a")}, r.dead.all())
 		assert.ErrorContains(t, r.outcomes.all()[0].Err, "crashed")
 	})

@@ -34,7 +34,7 @@ func TestAnErrorRetriesWithBackoffUntilItIsDead(t *testing.T) {
 		assert.Equal(t, []events.Record{r.get("a")}, r.dead.all())
 		assert.Equal(t, events.Dead, r.get("a").State)
 		assert.Equal(t, "boom", r.get("a").LastError)
-		assert.Equal(t, worker.Stats{Started: 5, Retried: 4, Dead: 1}, w.Stats())
+		assert.Equal(t, worker.Metrics{Started: 5, Retried: 4, Dead: 1}, w.Metrics())
 	})
 }
 
@@ -122,7 +122,7 @@ func TestAnAttemptTimesOut(t *testing.T) {
 		assert.Equal(t, "the attempt timed out after 1m0s: boom", r.get("a").LastError)
 		assert.ErrorIs(t, r.outcomes.all()[0].Err, context.DeadlineExceeded)
 		assert.ErrorIs(t, r.outcomes.all()[0].Err, errBoom)
-		assert.Equal(t, worker.Stats{Started: 1, Dead: 1, Timeouts: 1, Latency: time.Minute}, w.Stats())
+		assert.Equal(t, worker.Metrics{Started: 1, Dead: 1, Timeouts: 1, Latency: time.Minute}, w.Metrics())
 	})
 }
 
@@ -136,9 +136,9 @@ func TestAHandlerThatIgnoresItsTimeoutIsAbandoned(t *testing.T) {
 			}
 			return nil
 		})
-		assert.Equal(t, worker.Stats{Running: 1, Started: 2, Done: 1, Dead: 1, Timeouts: 1, Abandoned: 1, Latency: 4 * time.Second}, w.Stats())
+		assert.Equal(t, worker.Metrics{Running: 1, Started: 2, Done: 1, Dead: 1, Timeouts: 1, Abandoned: 1, Latency: 4 * time.Second}, w.Metrics())
 		pass(time.Minute)
-		assert.Zero(t, w.Stats().Running)
+		assert.Zero(t, w.Metrics().Running)
 		assert.Contains(t, r.get("a").LastError, "abandoned")
 		assert.Equal(t, []string{"a", "b"}, idsOf(r.records(nil)))
 	})

@@ -145,7 +145,7 @@ func (r *runner) tick(s *schedule, due *time.Time) (time.Duration, error) {
 		return 0, err
 	}
 	if added {
-		r.reporter.count(func(s *Stats) { s.Ticks++ })
+		r.reporter.count(func(s *Metrics) { s.Ticks++ })
 	}
 	if *due = s.next(through); due.IsZero() { // none within the years that cron looks ahead
 		*due = now.Add(24 * time.Hour)

@@ -12,9 +12,9 @@ import (
 	"github.com/eventjournal/eventjournal/internal/guard"
 )
 
-// Stats is a snapshot of one worker's counters, which start at [New]. All but
+// Metrics is a snapshot of one worker's counters, which start at [New]. All but
 // Running only rise. For the depth of the queue, see [events.Journal.Stats].
-type Stats struct {
+type Metrics struct {
 	// Running is the number of handlers that are running now, abandoned ones included.
 	Running int64
 	// Started counts the handlers that were called.
@@ -34,11 +34,11 @@ type Stats struct {
 	Purged int64
 }
 
-// Stats returns the worker's counters as they stand.
-func (w *Worker) Stats() Stats {
+// Metrics returns the worker's counters as they stand.
+func (w *Worker) Metrics() Metrics {
 	w.reporter.mu.Lock()
 	defer w.reporter.mu.Unlock()
-	return w.reporter.stats
+	return w.reporter.counters
 }
 
 // maxBacklog is how many reports may wait before the worker stops claiming.
@@ -50,21 +50,21 @@ type reporter struct {
 	opts *Options
 
 	mu       sync.Mutex
-	stats    Stats
+	counters Metrics
 	queue    []func()
 	draining chan struct{} // closed when the queue is empty; nil while it is
 }
 
-func (p *reporter) count(change func(*Stats)) {
+func (p *reporter) count(change func(*Metrics)) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	change(&p.stats)
+	change(&p.counters)
 }
 
 // outcome reports o. Dead is the stored record, if o's result is Dead.
 func (p *reporter) outcome(o Outcome, dead *events.Record) {
 	level := slog.LevelInfo
-	p.count(func(s *Stats) {
+	p.count(func(s *Metrics) {
 		s.Latency += o.Latency
 		switch o.Result {
 		case Done:

@@ -95,7 +95,7 @@ func (r *runner) trouble(ctx context.Context, doing string, err error) {
 	if ctx.Err() != nil && errors.Is(err, ctx.Err()) {
 		return
 	}
-	r.reporter.count(func(s *Stats) { s.JournalErrors++ })
+	r.reporter.count(func(s *Metrics) { s.JournalErrors++ })
 	err = fmt.Errorf("%s: %w", doing, err)
 	if policy.Fatal(err) {
 		r.fatalOnce.Do(func() { r.fatal = err })

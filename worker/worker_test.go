@@ -122,7 +122,7 @@ func TestAWorkerLeasesNoMoreThanItCanStart(t *testing.T) {
 		r.start(w)
 		for _, want := range [][]string{{"a", "b", "c"}, {"d", "e", "f"}, {"g"}, nil} {
 			assert.Equal(t, want, idsOf(r.records(&events.ListOptions{State: events.Processing})))
-			assert.EqualValues(t, len(want), w.Stats().Running)
+			assert.EqualValues(t, len(want), w.Metrics().Running)
 			pass(time.Second)
 		}
 	})
@@ -226,7 +226,7 @@ func TestAHookThatPanicsOrStallsHarmsNoLease(t *testing.T) {
 				return ctx.Err()
 			})
 		assert.Equal(t, 4, calls, "Run waits for the hooks")
-		assert.EqualValues(t, 4, w.Stats().Started)
+		assert.EqualValues(t, 4, w.Metrics().Started)
 	})
 }
 
@@ -238,9 +238,9 @@ func TestAWorkerWaitsForHooksThatAreFarBehind(t *testing.T) {
 		unblock := make(chan struct{})
 		w := r.worker(worker.Options{OnOutcome: func(worker.Outcome) { <-unblock }}, succeed)
 		r.start(w)
-		assert.Less(t, w.Stats().Done, int64(1100))
+		assert.Less(t, w.Metrics().Done, int64(1100))
 		close(unblock)
 		pass(time.Second)
-		assert.EqualValues(t, 1200, w.Stats().Done)
+		assert.EqualValues(t, 1200, w.Metrics().Done)
 	})
 }

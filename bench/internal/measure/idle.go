@@ -56,7 +56,7 @@ var idler = child.NewRole("idle", func(ctx context.Context, parent *child.Parent
 	if err := add(ctx, j, newJob()); err != nil {
 		return result, err
 	}
-	for start := time.Now(); w.Stats().Done == 0; time.Sleep(time.Millisecond) {
+	for start := time.Now(); w.Metrics().Done == 0; time.Sleep(time.Millisecond) {
 		if time.Since(start) > time.Minute {
 			return result, errors.Join(errors.New("the worker did not do its job"), stop())
 		}

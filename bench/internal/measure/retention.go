@@ -75,7 +75,7 @@ var retainer = child.NewRole("retention", func(ctx context.Context, parent *chil
 	if err := errors.Join(endProfile(), stop()); err != nil {
 		return nil, err
 	}
-	stats := w.Stats()
+	stats := w.Metrics()
 	if stats.Purged == 0 {
 		return nil, errors.New("the worker purged nothing")
 	}

@@ -34,7 +34,7 @@ func runWorker(ctx context.Context, w *worker.Worker) (stop func() error) {
 	return func() error {
 		cancel()
 		err := <-stopped
-		if stats := w.Stats(); err == nil && (stats.JournalErrors > 0 || stats.Done != stats.Started) {
+		if stats := w.Metrics(); err == nil && (stats.JournalErrors > 0 || stats.Done != stats.Started) {
 			return fmt.Errorf("the worker did not run cleanly: %+v", stats)
 		}
 		return err

@@ -45,7 +45,7 @@ func (q *workerQueue) Run(stop context.Context) error {
 }
 
 func (q *workerQueue) Counts() (appended, acked int64) {
-	return q.appended.Load(), q.worker.Stats().Done
+	return q.appended.Load(), q.worker.Metrics().Done
 }
 
 func (q *workerQueue) Close() error { return q.journal.Close() }
