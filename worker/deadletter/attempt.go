@@ -189,8 +189,8 @@ func (p *pass) apply(ctx context.Context, tx *events.Tx, rec events.Record, res 
 	case err != nil || current.FencingToken != rec.FencingToken:
 		return false, err
 	case current.State != events.Processing:
-		want := map[result]Status{replayed: Settled, abandoned: Abandoned, retried: Queued, released: Queued}[res]
-		return unsure && status(&current) == want, nil
+		want := map[result]State{replayed: Settled, abandoned: Abandoned, retried: Queued, released: Queued}[res]
+		return unsure && stateOf(&current) == want, nil
 	case current.Owner != p.owner: // our claim was not stored, and the next got the same token
 		return false, nil
 	case res == replayed:

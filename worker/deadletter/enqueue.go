@@ -93,7 +93,7 @@ func (q *Queue) appendLast(ctx context.Context, tx *events.Tx, env events.Envelo
 		if err != nil {
 			return rec, err
 		}
-		if status(&other) == Queued {
+		if stateOf(&other) == Queued {
 			env.OccurredAt = other.Envelope.OccurredAt
 			break
 		}

@@ -12,15 +12,15 @@ import (
 	"github.com/eventjournal/eventjournal/events"
 )
 
-// Status is where an entry stands.
-type Status string
+// State is where an entry stands.
+type State string
 
-// The statuses of an entry.
+// The states of an entry.
 const (
-	Queued    Status = "queued"    // waiting for a replay, or in one
-	Settled   Status = "settled"   // a replay succeeded
-	Abandoned Status = "abandoned" // it used all its attempts
-	Cancelled Status = "cancelled" // dropped with [events.Journal.Cancel]
+	Queued    State = "queued"    // waiting for a replay, or in one
+	Settled   State = "settled"   // a replay succeeded
+	Abandoned State = "abandoned" // it used all its attempts
+	Cancelled State = "cancelled" // dropped with [events.Journal.Cancel]
 )
 
 // Entry is a refused write and the progress of its replay.
@@ -33,7 +33,7 @@ type Entry struct {
 	Payload json.RawMessage
 	// RefusedAt is when it was enqueued.
 	RefusedAt time.Time
-	Status    Status
+	State     State
 	// Attempts counts its replays, including one that is running.
 	Attempts int
 	// LastError says why the latest replay failed.
@@ -62,11 +62,11 @@ func (q *Queue) entry(rec events.Record) (Entry, error) {
 	}
 	return Entry{
 		ID: env.ID, Entity: b.Entity, ResourceID: b.ResourceID, Operation: env.Type, Reason: b.Reason, Payload: b.Payload,
-		RefusedAt: env.OccurredAt, Status: status(&rec), Attempts: rec.Attempts, LastError: rec.LastError,
+		RefusedAt: env.OccurredAt, State: stateOf(&rec), Attempts: rec.Attempts, LastError: rec.LastError,
 	}, nil
 }
 
-func status(rec *events.Record) Status {
+func stateOf(rec *events.Record) State {
 	switch {
 	case rec.State == events.Dead:
 		return Abandoned
@@ -92,8 +92,8 @@ func (q *Queue) Get(ctx context.Context, id string) (Entry, error) {
 
 // ListOptions selects the entries of [Queue.List]. A zero field selects all.
 type ListOptions struct {
-	// Status selects one status.
-	Status Status
+	// State selects one state.
+	State State
 	// Entity, ResourceID and Operation must each match exactly.
 	Entity, ResourceID, Operation string
 }
@@ -106,11 +106,11 @@ func (q *Queue) List(ctx context.Context, opts *ListOptions) iter.Seq2[Entry, er
 		o = *opts
 	}
 	return func(yield func(Entry, error) bool) {
-		if !slices.Contains([]Status{"", Queued, Settled, Abandoned, Cancelled}, o.Status) {
-			yield(Entry{}, invalid("ListOptions.Status is %q; use queued, settled, abandoned or cancelled", o.Status))
+		if !slices.Contains([]State{"", Queued, Settled, Abandoned, Cancelled}, o.State) {
+			yield(Entry{}, invalid("ListOptions.State is %q; use queued, settled, abandoned or cancelled", o.State))
 			return
 		}
-		for rec, err := range q.records(ctx, o.Status, o.Operation) {
+		for rec, err := range q.records(ctx, o.State, o.Operation) {
 			var e Entry
 			if err == nil {
 				e, err = q.entry(rec)
@@ -126,9 +126,9 @@ func (q *Queue) List(ctx context.Context, opts *ListOptions) iter.Seq2[Entry, er
 	}
 }
 
-// records yields the records with a status and an operation, either of which may be
+// records yields the records with a state and an operation, either of which may be
 // "" for all.
-func (q *Queue) records(ctx context.Context, want Status, operation string) iter.Seq2[events.Record, error] {
+func (q *Queue) records(ctx context.Context, want State, operation string) iter.Seq2[events.Record, error] {
 	return func(yield func(events.Record, error) bool) {
 		opts := events.ListOptions{Channel: q.opts.Channel, Type: operation}
 		switch want {
@@ -149,7 +149,7 @@ func (q *Queue) records(ctx context.Context, want Status, operation string) iter
 			opts.Since = since
 		}
 		for rec, err := range q.journal.List(ctx, &opts) {
-			if (err != nil || want == "" || status(&rec) == want) && !yield(rec, err) {
+			if (err != nil || want == "" || stateOf(&rec) == want) && !yield(rec, err) {
 				return
 			}
 		}

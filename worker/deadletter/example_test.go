@@ -92,7 +92,7 @@ func Example() {
 		if err != nil {
 			log.Fatal(err)
 		}
-		fmt.Printf("%s %s after %d attempts %q\n", e.ResourceID, e.Status, e.Attempts, e.LastError)
+		fmt.Printf("%s %s after %d attempts %q\n", e.ResourceID, e.State, e.Attempts, e.LastError)
 	}
 	// Output:
 	// the caller gets: the invoice is locked

@@ -143,7 +143,7 @@ func (p *pass) take(ctx context.Context, tx *events.Tx, l listed) (events.Record
 	switch {
 	case errors.Is(err, events.ErrNotFound):
 		return rec, gone, nil
-	case err != nil || status(&rec) != Queued:
+	case err != nil || stateOf(&rec) != Queued:
 		return rec, gone, err
 	case rec.FencingToken != l.token: // another process's pass has only just tried it
 		return rec, unavailable, nil

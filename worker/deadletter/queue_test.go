@@ -64,7 +64,7 @@ func TestAnEntryReadsBackAsItWasGivenOnAChannelOfItsOwn(t *testing.T) {
 			assert.True(t, e.RefusedAt.Equal(time.Now()))
 			assert.Equal(t, deadletter.Entry{
 				ID: e.ID, Entity: "a/b", ResourceID: "é/1", Operation: "update", Reason: "locked",
-				Payload: json.RawMessage(payload), RefusedAt: e.RefusedAt, Status: deadletter.Queued,
+				Payload: json.RawMessage(payload), RefusedAt: e.RefusedAt, State: deadletter.Queued,
 			}, get(t, q, e.ID))
 		}
 		claimed, err := r.journal.Claim(t.Context(), 10, nil)
@@ -108,17 +108,17 @@ func TestListSelects(t *testing.T) {
 
 		for opts, want := range map[deadletter.ListOptions][]string{
 			{}:                               {"a1", "b1", "c1", "a2", "u"},
-			{Status: deadletter.Queued}:      {"a2", "u"},
-			{Status: deadletter.Settled}:     {"a1"},
-			{Status: deadletter.Abandoned}:   {"b1"},
-			{Status: deadletter.Cancelled}:   {"c1"},
+			{State: deadletter.Queued}:       {"a2", "u"},
+			{State: deadletter.Settled}:      {"a1"},
+			{State: deadletter.Abandoned}:    {"b1"},
+			{State: deadletter.Cancelled}:    {"c1"},
 			{Entity: "doc", ResourceID: "a"}: {"a1", "a2"},
 			{Operation: "delete"}:            {"u"},
 		} {
 			assert.Equal(t, want, listed(t, q, &opts), "%+v", opts)
 		}
 		var errs []error
-		for _, err := range q.List(t.Context(), &deadletter.ListOptions{Status: "dead"}) {
+		for _, err := range q.List(t.Context(), &deadletter.ListOptions{State: "dead"}) {
 			errs = append(errs, err)
 		}
 		require.Len(t, errs, 1)

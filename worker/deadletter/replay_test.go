@@ -146,7 +146,7 @@ func TestAnAbandonedEntryStaysSoAfterReopening(t *testing.T) {
 	})
 	session(succeed, func(q *deadletter.Queue) {
 		assert.Equal(t, deadletter.Report{Replayed: ids("a2")}, replay(t, q))
-		assert.Equal(t, deadletter.Abandoned, get(t, q, "a1").Status)
+		assert.Equal(t, deadletter.Abandoned, get(t, q, "a1").State)
 	})
 }
 
@@ -279,7 +279,7 @@ func TestAReplayerStartsWithRunOutlivesFailuresAndStops(t *testing.T) {
 		require.NoError(t, err)
 		time.Sleep(time.Hour)
 		assert.Empty(t, seen)
-		assert.Equal(t, deadletter.Queued, get(t, q, "a1").Status)
+		assert.Equal(t, deadletter.Queued, get(t, q, "a1").State)
 
 		r.intercept(func(func() error) error { return errDisk })
 		ctx, stop := context.WithCancel(t.Context())
@@ -299,7 +299,7 @@ func TestAReplayerStartsWithRunOutlivesFailuresAndStops(t *testing.T) {
 		require.NoError(t, replayer.Run(ctx))
 		time.Sleep(time.Hour)
 		assert.Empty(t, seen)
-		assert.Equal(t, deadletter.Queued, get(t, q, "b1").Status)
+		assert.Equal(t, deadletter.Queued, get(t, q, "b1").State)
 	})
 }
 
