@@ -20,12 +20,11 @@ import (
 	"github.com/eventjournal/eventjournal/internal/jsonx"
 )
 
-// DefaultChannel is the channel of an inbox's records, unless [Options] names another.
-const DefaultChannel = "botwa:durable"
+const defaultChannel = "botwa:durable"
 
 // Options configures [New].
 type Options struct {
-	// Channel is the channel of the inbox's records. The default is [DefaultChannel].
+	// Channel is the channel of the inbox's records. The default is "botwa:durable".
 	Channel string
 	// Context is the context of the inbox's records. Each of its first five ids
 	// defaults to "botwa".
@@ -59,7 +58,7 @@ func New(j *events.Journal, opts *Options) (*Backend, error) {
 			return nil, invalid("Options.Context has the id %q, which is not UTF-8", *id)
 		}
 	}
-	b := &Backend{journal: j, channel: cmp.Or(o.Channel, DefaultChannel), context: o.Context, sends: journalTables{j}}
+	b := &Backend{journal: j, channel: cmp.Or(o.Channel, defaultChannel), context: o.Context, sends: journalTables{j}}
 	if o.Outbox != nil {
 		b.sends = optimisticTables{o.Outbox}
 	}
