@@ -12,8 +12,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
-	"unicode/utf8"
 
+	"github.com/eventjournal/eventjournal/internal/clip"
 	"github.com/eventjournal/eventjournal/internal/console"
 	"github.com/eventjournal/eventjournal/internal/jsonx"
 )
@@ -90,10 +90,7 @@ func cut(text string, n int) string {
 	if len(text) <= n {
 		return text
 	}
-	for n > 0 && !utf8.RuneStart(text[n]) {
-		n--
-	}
-	return text[:n] + "…"
+	return clip.Bytes(text, n) + "…"
 }
 
 // maxShown is how much of one value a page shows.

@@ -9,10 +9,10 @@ import (
 	"strconv"
 	"strings"
 	"time"
-	"unicode/utf8"
 
 	"github.com/eventjournal/eventjournal/events"
 	"github.com/eventjournal/eventjournal/events/driver"
+	"github.com/eventjournal/eventjournal/internal/clip"
 	"github.com/eventjournal/eventjournal/internal/jsonx"
 )
 
@@ -113,8 +113,8 @@ const maxErrorBytes = 8 << 10
 
 func (e *SendError) encode() (string, error) {
 	var o object
-	o.setString("name", errorText(e.Name))
-	o.setString("message", errorText(e.Message))
+	o.setString("name", clip.Bytes(e.Name, maxErrorBytes))
+	o.setString("message", clip.Bytes(e.Message, maxErrorBytes))
 	if err := o.setJSON("code", e.Code); err != nil {
 		return "", err
 	}
@@ -123,17 +123,6 @@ func (e *SendError) encode() (string, error) {
 		return "", invalid("SendError.Code must be a JSON string or number")
 	}
 	return o.text(), nil
-}
-
-func errorText(text string) string {
-	if len(text) <= maxErrorBytes {
-		return text
-	}
-	end := maxErrorBytes
-	for end > 0 && !utf8.RuneStart(text[end]) {
-		end--
-	}
-	return text[:end]
 }
 
 // stored is a send while the rules work on it: its members, and its row as read.
