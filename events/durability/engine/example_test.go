@@ -186,3 +186,40 @@ func ExampleNodeMessage() {
 	drain(bot)
 	// Output: m:6:chat-2:m4|11:179ra6g cancel
 }
+
+func ExampleEngine_RetrySend() {
+	ctx, platform := context.Background(), new(crashtest.Provider)
+	platform.Fail(crashtest.Status(403))
+	bot, err := engine.New(newBackend(), engine.Config{
+		Provider:   platform,
+		Handler:    func(context.Context, *engine.Message) error { return nil },
+		OnDeadSend: func(s durability.Send) { fmt.Println("gave up on", s.Key) },
+	})
+	check(err)
+	ref, err := bot.Enqueue(ctx, "42", "Your order has shipped", &engine.SendOptions{Key: "shipped:17"})
+	check(err)
+	drain(bot)
+
+	check(bot.RetrySend(ctx, ref.Key)) // once the cause is put right
+	drain(bot)
+	fmt.Println("delivered:", len(platform.Sent()))
+	// Output:
+	// gave up on shipped:17
+	// delivered: 1
+}
+
+func ExampleEngine_Status() {
+	ctx := context.Background()
+	bot, err := engine.New(newBackend(), engine.Config{
+		Provider: console{},
+		Handler:  func(context.Context, *engine.Message) error { return nil },
+	})
+	check(err)
+	check(bot.Receive(ctx, engine.Inbound{Key: "update-7", ChatID: "42"}))
+	bot.Count("ai_tokens", 120)
+
+	status, err := bot.Status(ctx)
+	check(err)
+	fmt.Println(status.Inbox.Depth, "waiting;", bot.Metrics().App["ai_tokens"], "tokens")
+	// Output: 1 waiting; 120 tokens
+}
