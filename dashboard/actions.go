@@ -8,6 +8,7 @@ import (
 
 	"github.com/eventjournal/eventjournal/events"
 	"github.com/eventjournal/eventjournal/events/durability"
+	"github.com/eventjournal/eventjournal/internal/misuse"
 )
 
 // button is a change that an operator can make.
@@ -90,7 +91,7 @@ func (d *dashboard) act(w http.ResponseWriter, r *http.Request) {
 		log = log.With("scope", query.Get("scope"), "key", query.Get("key"))
 		next, err = link("view", "sends", "did", do), d.changeSend(ctx, query, discardButton, discardSend)
 	default:
-		err = fmt.Errorf("%w: %q is not an action", events.ErrInvalid, do)
+		err = misuse.Errorf("%q is not an action", do)
 	}
 	if err != nil {
 		d.fail(w, r, err)

@@ -19,6 +19,7 @@ import (
 
 	"github.com/eventjournal/eventjournal/events"
 	"github.com/eventjournal/eventjournal/events/durability"
+	"github.com/eventjournal/eventjournal/internal/misuse"
 )
 
 // Options configures [New]. The zero value is the safe default.
@@ -63,7 +64,7 @@ type dashboard struct {
 // closing.
 func New(j *events.Journal, opts *Options) (http.Handler, error) {
 	if j == nil {
-		return nil, fmt.Errorf("%w: the journal is nil", events.ErrInvalid)
+		return nil, misuse.Errorf("the journal is nil")
 	}
 	d := &dashboard{journal: j}
 	if opts != nil {
@@ -82,7 +83,7 @@ func New(j *events.Journal, opts *Options) (http.Handler, error) {
 		}
 	}
 	if scope := o.Backend.ScopeName(); scope != "" {
-		return nil, fmt.Errorf("%w: Options.Backend is the scope %q; pass the backend that durability.New returned", events.ErrInvalid, scope)
+		return nil, misuse.Errorf("Options.Backend is the scope %q; pass the backend that durability.New returned", scope)
 	}
 	d.surveys.take = d.takeSurvey
 	return d, nil

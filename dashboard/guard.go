@@ -3,7 +3,6 @@ package dashboard
 import (
 	"crypto/sha256"
 	"crypto/subtle"
-	"fmt"
 	"net"
 	"net/http"
 	"net/netip"
@@ -12,7 +11,7 @@ import (
 	"strings"
 	"unicode"
 
-	"github.com/eventjournal/eventjournal/events"
+	"github.com/eventjournal/eventjournal/internal/misuse"
 )
 
 const minTokenBytes = 16
@@ -34,16 +33,16 @@ type guard struct {
 func newGuard(o *Options) (*guard, error) {
 	switch {
 	case o.Token != "" && o.NoAuth:
-		return nil, fmt.Errorf("%w: Options has both Token and NoAuth", events.ErrInvalid)
+		return nil, misuse.Errorf("Options has both Token and NoAuth")
 	case o.Token != "" && (len(o.Token) < minTokenBytes || strings.ContainsFunc(o.Token, unicode.IsSpace)):
-		return nil, fmt.Errorf("%w: Options.Token must be %d bytes or more, with no white space; make one with openssl rand -hex 16", events.ErrInvalid, minTokenBytes)
+		return nil, misuse.Errorf("Options.Token must be %d bytes or more, with no white space; make one with openssl rand -hex 16", minTokenBytes)
 	case len(o.Hosts) > 0 && o.Token == "" && !o.NoAuth:
-		return nil, fmt.Errorf("%w: Options.Hosts opens the dashboard to other machines; set Token too, or NoAuth behind your own authentication", events.ErrInvalid)
+		return nil, misuse.Errorf("Options.Hosts opens the dashboard to other machines; set Token too, or NoAuth behind your own authentication")
 	}
 	g := &guard{token: o.Token, noAuth: o.NoAuth}
 	for _, host := range o.Hosts {
 		if _, err := netip.ParseAddr(host); err != nil && (host == "" || strings.ContainsAny(host, ":/* ")) {
-			return nil, fmt.Errorf("%w: Options.Hosts has %q; give a bare name or address, such as ops.example.com", events.ErrInvalid, host)
+			return nil, misuse.Errorf("Options.Hosts has %q; give a bare name or address, such as ops.example.com", host)
 		}
 		g.hosts = append(g.hosts, canonical(host))
 	}

@@ -2,7 +2,6 @@ package dashboard
 
 import (
 	"bytes"
-	"fmt"
 	"iter"
 	"maps"
 	"net/url"
@@ -10,7 +9,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/eventjournal/eventjournal/events"
+	"github.com/eventjournal/eventjournal/internal/misuse"
 )
 
 const (
@@ -33,7 +32,7 @@ func newPager(query url.Values) (pager, error) {
 	}
 	n, err := strconv.Atoi(query.Get("page"))
 	if err != nil || n < 1 || n > maxPage {
-		return pager{}, fmt.Errorf("%w: the page must be a number from 1", events.ErrInvalid)
+		return pager{}, misuse.Errorf("the page must be a number from 1")
 	}
 	return pager{Number: n}, nil
 }

@@ -9,7 +9,6 @@ package metrics
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"log/slog"
 	"maps"
 	"strconv"
@@ -21,6 +20,7 @@ import (
 	"github.com/eventjournal/eventjournal/events"
 	"github.com/eventjournal/eventjournal/events/durability"
 	"github.com/eventjournal/eventjournal/events/durability/engine"
+	"github.com/eventjournal/eventjournal/internal/misuse"
 	"github.com/eventjournal/eventjournal/worker"
 )
 
@@ -53,9 +53,9 @@ func New(j *events.Journal, opts *Options) (prometheus.Collector, error) {
 	}
 	switch {
 	case j == nil:
-		return nil, fmt.Errorf("%w: the journal is nil", events.ErrInvalid)
+		return nil, misuse.Errorf("the journal is nil")
 	case o.Timeout < 0:
-		return nil, fmt.Errorf("%w: Options.Timeout is negative", events.ErrInvalid)
+		return nil, misuse.Errorf("Options.Timeout is negative")
 	}
 	o.Timeout = cmp.Or(o.Timeout, 5*time.Second)
 	o.Logger = cmp.Or(o.Logger, slog.New(slog.DiscardHandler))
@@ -78,7 +78,7 @@ func New(j *events.Journal, opts *Options) (prometheus.Collector, error) {
 func named[T any](field string, all map[string]*T) (map[string]*T, error) {
 	for name, value := range all {
 		if value == nil || name == "" || !utf8.ValidString(name) {
-			return nil, fmt.Errorf("%w: Options.%s[%q] needs a name in UTF-8, and a value that is not nil", events.ErrInvalid, field, name)
+			return nil, misuse.Errorf("Options.%s[%q] needs a name in UTF-8, and a value that is not nil", field, name)
 		}
 	}
 	return maps.Clone(all), nil

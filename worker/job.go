@@ -9,6 +9,7 @@ import (
 	"sync"
 
 	"github.com/eventjournal/eventjournal/events"
+	"github.com/eventjournal/eventjournal/internal/misuse"
 )
 
 // Job is one attempt at an event. Its methods may be called from many goroutines,
@@ -65,7 +66,7 @@ func (j *Job) Emit(env events.Envelope, opts *events.AppendOptions) {
 // and must be quick and do no I/O.
 func (j *Job) OnAck(fn func(context.Context, *events.Tx) error) {
 	if fn == nil {
-		fn = func(context.Context, *events.Tx) error { return invalid("OnAck was given a nil function") }
+		fn = func(context.Context, *events.Tx) error { return misuse.Errorf("OnAck was given a nil function") }
 	}
 	j.mu.Lock()
 	defer j.mu.Unlock()

@@ -2,12 +2,12 @@ package worker
 
 import (
 	"cmp"
-	"fmt"
 	"log/slog"
 	"time"
 
 	"github.com/eventjournal/eventjournal/events"
 	"github.com/eventjournal/eventjournal/internal/backoff"
+	"github.com/eventjournal/eventjournal/internal/misuse"
 	"github.com/eventjournal/eventjournal/internal/policy"
 )
 
@@ -85,13 +85,13 @@ func ExponentialBackoff(first, limit time.Duration) func(attempt int) time.Durat
 func (o Options) withDefaults() (Options, error) {
 	switch {
 	case o.Concurrency < 0:
-		return o, invalid("Options.Concurrency is negative")
+		return o, misuse.Errorf("Options.Concurrency is negative")
 	case o.Lease != 0 && o.Lease < policy.MinLease:
-		return o, invalid("Options.Lease is %v; it must be at least %v, or 0 for the default", o.Lease, policy.MinLease)
+		return o, misuse.Errorf("Options.Lease is %v; it must be at least %v, or 0 for the default", o.Lease, policy.MinLease)
 	case o.Retention < 0:
-		return o, invalid("Options.Retention is negative; use 0 to keep finished events")
+		return o, misuse.Errorf("Options.Retention is negative; use 0 to keep finished events")
 	case o.PurgeDead && o.Retention == 0:
-		return o, invalid("Options.PurgeDead does nothing without Options.Retention")
+		return o, misuse.Errorf("Options.PurgeDead does nothing without Options.Retention")
 	}
 	o.Concurrency = cmp.Or(o.Concurrency, 10)
 	o.MaxAttempts = cmp.Or(o.MaxAttempts, policy.MaxAttempts)
@@ -105,8 +105,4 @@ func (o Options) withDefaults() (Options, error) {
 		o.Logger = slog.New(slog.DiscardHandler)
 	}
 	return o, nil
-}
-
-func invalid(format string, args ...any) error {
-	return fmt.Errorf("%w: %s", events.ErrInvalid, fmt.Sprintf(format, args...))
 }

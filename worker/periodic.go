@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/eventjournal/eventjournal/events"
+	"github.com/eventjournal/eventjournal/internal/misuse"
 )
 
 // Periodic is an event that is appended to the worker's channel at each tick of a
@@ -68,7 +69,7 @@ func newSchedules(o *Options) ([]*schedule, error) {
 			err = fmt.Errorf("another one is named %q too; give each a Name", s.name)
 		}
 		if err != nil {
-			return nil, invalid("Options.Periodic[%d]: %v", i, err)
+			return nil, misuse.Errorf("Options.Periodic[%d]: %v", i, err)
 		}
 		names[s.name] = true
 		s.id = o.IDPrefix + "periodic:" + url.QueryEscape(o.Channel) + ":" + url.QueryEscape(s.name)

@@ -11,6 +11,7 @@ import (
 
 	"github.com/eventjournal/eventjournal/events"
 	"github.com/eventjournal/eventjournal/internal/guard"
+	"github.com/eventjournal/eventjournal/internal/misuse"
 	"github.com/eventjournal/eventjournal/internal/policy"
 )
 
@@ -60,7 +61,7 @@ func (r routes) types() []string {
 // New returns a worker for j. It starts nothing until [Worker.Run].
 func New(j *events.Journal, opts *Options) (*Worker, error) {
 	if j == nil {
-		return nil, invalid("the journal is nil")
+		return nil, misuse.Errorf("the journal is nil")
 	}
 	if opts == nil {
 		opts = new(Options)
@@ -125,10 +126,10 @@ func (w *Worker) configure(call string, isNil bool, change func() (problem strin
 		problem = change()
 	}
 	if problem != "" {
-		w.misuse = errors.Join(w.misuse, invalid("%s %s", call, problem))
+		w.misuse = errors.Join(w.misuse, misuse.Errorf("%s %s", call, problem))
 	}
 	if w.running {
-		w.reporter.problem(invalid("%s was called during Run, and takes effect only in the next Run", call))
+		w.reporter.problem(misuse.Errorf("%s was called during Run, and takes effect only in the next Run", call))
 	}
 }
 
@@ -142,7 +143,7 @@ func (w *Worker) configure(call string, isNil bool, change func() (problem strin
 // the values of ctx.
 func (w *Worker) Run(ctx context.Context) error {
 	if ctx == nil {
-		return invalid("the context is nil")
+		return misuse.Errorf("the context is nil")
 	}
 	handlers, middleware, err := w.begin()
 	if err != nil {
@@ -160,13 +161,13 @@ func (w *Worker) begin() (routes, []func(Handler) Handler, error) {
 	defer w.mu.Unlock()
 	switch {
 	case w.journal == nil:
-		return routes{}, nil, invalid("the Worker was not made by New")
+		return routes{}, nil, misuse.Errorf("the Worker was not made by New")
 	case w.running:
-		return routes{}, nil, invalid("the worker is already running; raise Options.Concurrency instead")
+		return routes{}, nil, misuse.Errorf("the worker is already running; raise Options.Concurrency instead")
 	case w.misuse != nil:
 		return routes{}, nil, w.misuse
 	case w.routes.empty() && len(w.schedules) == 0 && w.opts.Retention == 0:
-		return routes{}, nil, invalid("the worker has nothing to do; call Handle before Run")
+		return routes{}, nil, misuse.Errorf("the worker has nothing to do; call Handle before Run")
 	}
 	w.running = true
 	return routes{maps.Clone(w.routes.byType), w.routes.fallback}, slices.Clone(w.middleware), nil
@@ -183,12 +184,12 @@ func (r *routes) wrap(middleware []func(Handler) Handler) error {
 	for _, wrap := range slices.Backward(middleware) {
 		for eventType, h := range r.byType {
 			if r.byType[eventType] = wrap(h); r.byType[eventType] == nil {
-				return invalid("a middleware returned a nil handler")
+				return misuse.Errorf("a middleware returned a nil handler")
 			}
 		}
 		if r.fallback != nil {
 			if r.fallback = wrap(r.fallback); r.fallback == nil {
-				return invalid("a middleware returned a nil handler")
+				return misuse.Errorf("a middleware returned a nil handler")
 			}
 		}
 	}

@@ -13,11 +13,11 @@ package durability
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"slices"
 
 	"github.com/eventjournal/eventjournal/events"
 	"github.com/eventjournal/eventjournal/internal/jsonx"
+	"github.com/eventjournal/eventjournal/internal/misuse"
 )
 
 const defaultChannel = "botwa:durable"
@@ -46,16 +46,16 @@ type Backend struct {
 // New returns the backend of the empty scope. It neither reads nor writes j.
 func New(j *events.Journal, opts *Options) (*Backend, error) {
 	if j == nil {
-		return nil, invalid("the journal is nil")
+		return nil, misuse.Errorf("the journal is nil")
 	}
 	o := orZero(opts)
 	if !jsonx.ValidString(o.Channel) {
-		return nil, invalid("Options.Channel is not UTF-8")
+		return nil, misuse.Errorf("Options.Channel is not UTF-8")
 	}
 	c := &o.Context
 	for _, id := range []*string{&c.TenantID, &c.EnvironmentID, &c.BotID, &c.ProviderID, &c.ConnectionID} {
 		if *id = cmp.Or(*id, "botwa"); !jsonx.ValidString(*id) {
-			return nil, invalid("Options.Context has the id %q, which is not UTF-8", *id)
+			return nil, misuse.Errorf("Options.Context has the id %q, which is not UTF-8", *id)
 		}
 	}
 	b := &Backend{journal: j, channel: cmp.Or(o.Channel, defaultChannel), context: o.Context, sends: journalTables{j}}
@@ -133,8 +133,4 @@ func orZero[T any](opts *T) T {
 		return zero
 	}
 	return *opts
-}
-
-func invalid(format string, args ...any) error {
-	return fmt.Errorf("%w: %s", events.ErrInvalid, fmt.Sprintf(format, args...))
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/eventjournal/eventjournal/events"
 	"github.com/eventjournal/eventjournal/internal/jsonx"
+	"github.com/eventjournal/eventjournal/internal/misuse"
 )
 
 const (
@@ -115,11 +116,11 @@ func (in *Inbox) envelope(e NewEntry) (events.Envelope, error) {
 	e.Kind = cmp.Or(e.Kind, Message)
 	switch {
 	case e.ID == "":
-		return events.Envelope{}, invalid("the entry's ID is empty")
+		return events.Envelope{}, misuse.Errorf("the entry's ID is empty")
 	case e.ChatID == "" && e.PartitionKey == "":
-		return events.Envelope{}, invalid("the entry's ChatID is empty")
+		return events.Envelope{}, misuse.Errorf("the entry's ChatID is empty")
 	case e.Kind != Message && e.Kind != Interaction:
-		return events.Envelope{}, invalid("the entry's Kind is %q; use message or interaction", e.Kind)
+		return events.Envelope{}, misuse.Errorf("the entry's Kind is %q; use message or interaction", e.Kind)
 	}
 	if err := checkTexts(in.b.scope, e.ID, e.Key, e.ChatID); err != nil {
 		return events.Envelope{}, err
@@ -147,7 +148,7 @@ func (in *Inbox) envelope(e NewEntry) (events.Envelope, error) {
 func checkTexts(texts ...string) error {
 	for _, text := range texts {
 		if !jsonx.ValidString(text) {
-			return invalid("%q is not UTF-8; encode binary data as hex or base64", text)
+			return misuse.Errorf("%q is not UTF-8; encode binary data as hex or base64", text)
 		}
 	}
 	return nil

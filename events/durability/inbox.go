@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/eventjournal/eventjournal/events"
+	"github.com/eventjournal/eventjournal/internal/misuse"
 )
 
 // Inbox holds the messages and interactions that one scope has received. Its calls
@@ -161,7 +162,7 @@ func (in *Inbox) List(ctx context.Context, opts *InboxListOptions) iter.Seq2[Ent
 	}
 	return func(yield func(Entry, error) bool) {
 		if o.Limit < 0 {
-			yield(Entry{}, invalid("InboxListOptions.Limit is negative"))
+			yield(Entry{}, misuse.Errorf("InboxListOptions.Limit is negative"))
 			return
 		}
 		count := 0

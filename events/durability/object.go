@@ -9,6 +9,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/eventjournal/eventjournal/internal/jsonx"
+	"github.com/eventjournal/eventjournal/internal/misuse"
 )
 
 // object is a JSON object whose values keep their text, so that changing one
@@ -101,7 +102,7 @@ func (o *object) setJSON(key string, value json.RawMessage) error {
 	}
 	compact, _, err := jsonx.Compact(string(value))
 	if err != nil {
-		return invalid("the %s is not one JSON value: %v", key, err)
+		return misuse.Errorf("the %s is not one JSON value: %v", key, err)
 	}
 	o.set(key, compact)
 	return nil

@@ -10,6 +10,7 @@ import (
 	"github.com/eventjournal/eventjournal/events"
 	"github.com/eventjournal/eventjournal/events/driver"
 	"github.com/eventjournal/eventjournal/internal/jsonx"
+	"github.com/eventjournal/eventjournal/internal/misuse"
 )
 
 // Outbox holds one scope's sends. An error from any call means that nothing
@@ -50,11 +51,11 @@ type PutOptions struct {
 func (n *NewSend) members() (object, error) {
 	switch {
 	case n.Key == "":
-		return nil, invalid("the send's Key is empty")
+		return nil, misuse.Errorf("the send's Key is empty")
 	case n.ChatID == "":
-		return nil, invalid("the send's ChatID is empty")
+		return nil, misuse.Errorf("the send's ChatID is empty")
 	case len(n.Content) == 0:
-		return nil, invalid("the send's Content is empty")
+		return nil, misuse.Errorf("the send's Content is empty")
 	}
 	o := make(object, 0, 16)
 	o.setString("key", n.Key)
@@ -71,7 +72,7 @@ func checkLease(o *events.LeaseOptions) error {
 		return nil
 	}
 	if o.Duration < 0 {
-		return invalid("LeaseOptions.Duration is negative")
+		return misuse.Errorf("LeaseOptions.Duration is negative")
 	}
 	return checkTexts(o.Owner)
 }
@@ -261,7 +262,7 @@ func (o *Outbox) MarkFailed(ctx context.Context, lease Lease, cause SendError, o
 // becomes its LastError.
 func (o *Outbox) ResolveAmbiguous(ctx context.Context, lease Lease, to SendState, cause *SendError) (send Send, err error) {
 	if to != Unknown && to != Pending {
-		return Send{}, invalid("an ambiguous send becomes unknown or pending, not %q", to)
+		return Send{}, misuse.Errorf("an ambiguous send becomes unknown or pending, not %q", to)
 	}
 	var lastError string
 	if cause != nil {

@@ -8,6 +8,7 @@ import (
 	"github.com/eventjournal/eventjournal/events"
 	"github.com/eventjournal/eventjournal/events/driver"
 	"github.com/eventjournal/eventjournal/internal/jsonx"
+	"github.com/eventjournal/eventjournal/internal/misuse"
 )
 
 // line is what ordering needs to know of one chat's open sends.
@@ -165,7 +166,7 @@ const lookAhead = time.Second
 // until another falls due, or ahead if that is sooner.
 func (c *ClaimOptions) eachDue(t table, limit int, ahead time.Duration, visit func(s *stored, now float64) (bool, error)) (time.Duration, error) {
 	if limit < 0 {
-		return 0, invalid("the claim's limit is negative")
+		return 0, misuse.Errorf("the claim's limit is negative")
 	}
 	now, err := t.now()
 	if err != nil || limit == 0 {

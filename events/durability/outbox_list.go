@@ -8,6 +8,7 @@ import (
 
 	"github.com/eventjournal/eventjournal/events/driver"
 	"github.com/eventjournal/eventjournal/internal/jsonx"
+	"github.com/eventjournal/eventjournal/internal/misuse"
 )
 
 // OutboxListOptions selects the sends of [Outbox.List]. A zero field selects all.
@@ -52,7 +53,7 @@ func (o *Outbox) List(ctx context.Context, opts *OutboxListOptions) iter.Seq2[Se
 
 func (o *Outbox) list(ctx context.Context, l *OutboxListOptions) (sends []Send, err error) {
 	if l.Limit < 0 {
-		return nil, invalid("OutboxListOptions.Limit is negative")
+		return nil, misuse.Errorf("OutboxListOptions.Limit is negative")
 	}
 	if err := l.State.check(); err != nil {
 		return nil, err
@@ -125,7 +126,7 @@ type PurgeOptions struct {
 func (o *Outbox) Purge(ctx context.Context, before time.Time, opts *PurgeOptions) (int, error) {
 	p := orZero(opts)
 	if p.Limit < 0 {
-		return 0, invalid("PurgeOptions.Limit is negative")
+		return 0, misuse.Errorf("PurgeOptions.Limit is negative")
 	}
 	if before.IsZero() {
 		return 0, nil

@@ -14,6 +14,7 @@ import (
 	"github.com/eventjournal/eventjournal/events/driver"
 	"github.com/eventjournal/eventjournal/internal/clip"
 	"github.com/eventjournal/eventjournal/internal/jsonx"
+	"github.com/eventjournal/eventjournal/internal/misuse"
 )
 
 // SendState is where a send stands.
@@ -120,7 +121,7 @@ func (e *SendError) encode() (string, error) {
 	}
 	code := o.get("code")
 	if _, isNumber := jsonx.Float(code); code != "" && !isNumber && code[0] != '"' {
-		return "", invalid("SendError.Code must be a JSON string or number")
+		return "", misuse.Errorf("SendError.Code must be a JSON string or number")
 	}
 	return o.text(), nil
 }
@@ -269,7 +270,7 @@ func sendError(key string, err error) error { return fmt.Errorf("send %q: %w", k
 
 func (s SendState) check() error {
 	if !slices.Contains([]SendState{"", Pending, Sending, Failed, Sent, Dead, Unknown}, s) {
-		return invalid("%q is not a send's state; use pending, sending, failed, sent, dead or unknown", s)
+		return misuse.Errorf("%q is not a send's state; use pending, sending, failed, sent, dead or unknown", s)
 	}
 	return nil
 }

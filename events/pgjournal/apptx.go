@@ -8,6 +8,7 @@ import (
 
 	"github.com/eventjournal/eventjournal/events"
 	"github.com/eventjournal/eventjournal/events/driver"
+	"github.com/eventjournal/eventjournal/internal/misuse"
 )
 
 // AppendTx is [events.Journal.Append] inside the app's transaction: the event is
@@ -20,14 +21,14 @@ import (
 func AppendTx(ctx context.Context, j *events.Journal, tx pgx.Tx, env events.Envelope, opts *events.AppendOptions) (rec events.Record, added bool, err error) {
 	switch {
 	case ctx == nil || j == nil || tx == nil:
-		return rec, false, invalid("AppendTx needs a context, a journal and a transaction")
+		return rec, false, misuse.Errorf("AppendTx needs a context, a journal and a transaction")
 	case opts != nil && opts.Lease != nil && opts.Lease.Ordered:
-		return rec, false, invalid("AppendTx cannot take an ordered lease; claim the event after the commit")
+		return rec, false, misuse.Errorf("AppendTx cannot take an ordered lease; claim the event after the commit")
 	}
 	app := &appTx{Tx: tx}
 	if err := j.Update(context.WithValue(ctx, appTxKey{}, app), func(ctx context.Context, tx *events.Tx) (err error) {
 		if !app.joined {
-			return invalid("AppendTx needs a journal from pgjournal.Open or pgjournal.OpenPool")
+			return misuse.Errorf("AppendTx needs a journal from pgjournal.Open or pgjournal.OpenPool")
 		}
 		rec, added, err = tx.Append(ctx, env, opts)
 		return err
@@ -77,7 +78,7 @@ func (t *tx) runIn(fn func(driver.Tx) error) (refusal, err error) {
 		return refusal, t.err
 	}
 	if !here {
-		return invalid("the transaction does not see journal %q: it is on another database, or began before the journal was made", t.name), nil
+		return misuse.Errorf("the transaction does not see journal %q: it is on another database, or began before the journal was made", t.name), nil
 	}
 	if !t.wrote {
 		return nil, nil

@@ -27,10 +27,6 @@ const (
 	connectionException  = "08" // a class
 )
 
-func invalid(format string, args ...any) error {
-	return fmt.Errorf("%w: %s", events.ErrInvalid, fmt.Sprintf(format, args...))
-}
-
 func corrupt(format string, args ...any) error {
 	return fmt.Errorf("%w: %s", events.ErrCorrupt, fmt.Sprintf(format, args...))
 }

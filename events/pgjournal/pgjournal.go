@@ -27,6 +27,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/eventjournal/eventjournal/events"
+	"github.com/eventjournal/eventjournal/internal/misuse"
 )
 
 // Options configures [Open] and [OpenPool]. The zero value is the safe default.
@@ -77,7 +78,7 @@ func Open(ctx context.Context, url string, opts *Options) (*events.Journal, erro
 // listen for changes, and no longer counts toward the pool's size.
 func OpenPool(ctx context.Context, pool *pgxpool.Pool, opts *Options) (*events.Journal, error) {
 	if pool == nil {
-		return nil, invalid("the pool is nil")
+		return nil, misuse.Errorf("the pool is nil")
 	}
 	o, err := opts.withDefaults(ctx, "")
 	if err != nil {
@@ -93,14 +94,14 @@ func (opts *Options) withDefaults(ctx context.Context, nameInURL string) (o Opti
 		o = *opts
 	}
 	if ctx == nil {
-		return o, invalid("the context is nil")
+		return o, misuse.Errorf("the context is nil")
 	}
 	if o.Name != "" && nameInURL != "" && o.Name != nameInURL {
-		return o, invalid("Options.Name is %q, but the URL names the journal %q; give one of them", o.Name, nameInURL)
+		return o, misuse.Errorf("Options.Name is %q, but the URL names the journal %q; give one of them", o.Name, nameInURL)
 	}
 	o.Name = cmp.Or(o.Name, nameInURL, "default")
 	if len(o.Name) > maxNameBytes || !utf8.ValidString(o.Name) || strings.ContainsRune(o.Name, 0) {
-		return o, invalid("the journal's name (Options.Name) must be UTF-8 without NUL, of at most %d bytes", maxNameBytes)
+		return o, misuse.Errorf("the journal's name (Options.Name) must be UTF-8 without NUL, of at most %d bytes", maxNameBytes)
 	}
 	if o.Logger == nil {
 		o.Logger = slog.New(slog.DiscardHandler)

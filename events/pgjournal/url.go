@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/eventjournal/eventjournal/internal/misuse"
 )
 
 const (
@@ -18,20 +20,20 @@ const (
 func parseURL(text string) (config *pgxpool.Config, name string, err error) {
 	scheme, rest, _ := strings.Cut(text, "://")
 	if scheme != "postgres" && scheme != "postgresql" {
-		return nil, "", invalid("the URL must start with postgres:// or postgresql://")
+		return nil, "", misuse.Errorf("the URL must start with postgres:// or postgresql://")
 	}
 	// Otherwise part of a password would be taken for a host or a database, which
 	// errors name.
 	if at := strings.LastIndexByte(rest, '@'); at >= 0 && strings.ContainsAny(rest[:at], "@/?#") {
-		return nil, "", invalid("the URL is ambiguous: percent-encode each @ / ? and # in its user and password, and each @ after them")
+		return nil, "", misuse.Errorf("the URL is ambiguous: percent-encode each @ / ? and # in its user and password, and each @ after them")
 	}
 	if config, err = pgxpool.ParseConfig(text); err != nil {
-		return nil, "", invalid("the URL cannot be used: %s", urlFault(text))
+		return nil, "", misuse.Errorf("the URL cannot be used: %s", urlFault(text))
 	}
 	params := config.ConnConfig.RuntimeParams
 	name, named := params[nameParameter]
 	if named && name == "" {
-		return nil, "", invalid("the URL's parameter %q is empty; name a journal, or leave it out", nameParameter)
+		return nil, "", misuse.Errorf("the URL's parameter %q is empty; name a journal, or leave it out", nameParameter)
 	}
 	delete(params, nameParameter)
 	if params["application_name"] == "" {

@@ -9,6 +9,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/eventjournal/eventjournal/events"
+	"github.com/eventjournal/eventjournal/internal/misuse"
 )
 
 // Write is a write that a service refused.
@@ -32,9 +33,9 @@ type Write struct {
 func (w *Write) check() (err error) {
 	for _, field := range [...]struct{ name, value string }{{"Entity", w.Entity}, {"ResourceID", w.ResourceID}, {"Operation", w.Operation}} {
 		if strings.TrimSpace(field.value) == "" {
-			err = errors.Join(err, invalid("Write.%s is required", field.name))
+			err = errors.Join(err, misuse.Errorf("Write.%s is required", field.name))
 		} else if !utf8.ValidString(field.value) {
-			err = errors.Join(err, invalid("Write.%s is not UTF-8; encode binary data as hex or base64", field.name))
+			err = errors.Join(err, misuse.Errorf("Write.%s is not UTF-8; encode binary data as hex or base64", field.name))
 		}
 	}
 	return err
@@ -54,7 +55,7 @@ func (w *Write) is(e *Entry) bool {
 // that entry, whose replay counts as failed whatever the handler returns.
 func (q *Queue) Enqueue(ctx context.Context, w Write) (Entry, error) {
 	if ctx == nil {
-		return Entry{}, invalid("the context is nil")
+		return Entry{}, misuse.Errorf("the context is nil")
 	}
 	if err := w.check(); err != nil {
 		return Entry{}, err

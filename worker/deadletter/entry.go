@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/eventjournal/eventjournal/events"
+	"github.com/eventjournal/eventjournal/internal/misuse"
 )
 
 // State is where an entry stands.
@@ -107,7 +108,7 @@ func (q *Queue) List(ctx context.Context, opts *ListOptions) iter.Seq2[Entry, er
 	}
 	return func(yield func(Entry, error) bool) {
 		if !slices.Contains([]State{"", Queued, Settled, Abandoned, Cancelled}, o.State) {
-			yield(Entry{}, invalid("ListOptions.State is %q; use queued, settled, abandoned or cancelled", o.State))
+			yield(Entry{}, misuse.Errorf("ListOptions.State is %q; use queued, settled, abandoned or cancelled", o.State))
 			return
 		}
 		for rec, err := range q.records(ctx, o.State, o.Operation) {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"github.com/eventjournal/eventjournal/events"
+	"github.com/eventjournal/eventjournal/internal/misuse"
 	"github.com/eventjournal/eventjournal/internal/policy"
 )
 
@@ -32,10 +33,10 @@ type Report struct {
 // handler was interrupted gets its attempt back. Passes of one Queue take turns.
 func (q *Queue) Replay(ctx context.Context) (Report, error) {
 	if ctx == nil {
-		return Report{}, invalid("the context is nil")
+		return Report{}, misuse.Errorf("the context is nil")
 	}
 	if r := replayOf(ctx); r != nil && r.queue == q && r.running() {
-		return Report{}, invalid("Replay was called from one of its own handlers")
+		return Report{}, misuse.Errorf("Replay was called from one of its own handlers")
 	}
 	if err := q.passing.Enter(ctx); err != nil {
 		return Report{}, err

@@ -19,7 +19,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
 	"maps"
 	"strings"
@@ -28,6 +27,7 @@ import (
 
 	"github.com/eventjournal/eventjournal/events"
 	"github.com/eventjournal/eventjournal/internal/gate"
+	"github.com/eventjournal/eventjournal/internal/misuse"
 	"github.com/eventjournal/eventjournal/internal/policy"
 )
 
@@ -73,9 +73,9 @@ func New(j *events.Journal, opts *Options) (*Queue, error) {
 	}
 	switch {
 	case j == nil:
-		return nil, invalid("the journal is nil; the entries need one to live in")
+		return nil, misuse.Errorf("the journal is nil; the entries need one to live in")
 	case o.Lease != 0 && o.Lease < policy.MinLease:
-		return nil, invalid("Options.Lease is %v; it must be at least %v, or 0 for the default", o.Lease, policy.MinLease)
+		return nil, misuse.Errorf("Options.Lease is %v; it must be at least %v, or 0 for the default", o.Lease, policy.MinLease)
 	}
 	o.Channel = cmp.Or(o.Channel, "deadletter")
 	o.MaxAttempts = cmp.Or(o.MaxAttempts, policy.MaxAttempts)
@@ -104,15 +104,11 @@ func (q *Queue) Handle(operation string, h func(context.Context, Entry) error) {
 		q.handlers[operation] = h
 		return
 	}
-	q.misuse = errors.Join(q.misuse, invalid("Handle(%q) %s", operation, problem))
+	q.misuse = errors.Join(q.misuse, misuse.Errorf("Handle(%q) %s", operation, problem))
 }
 
 func (q *Queue) currentHandlers() (map[string]handler, error) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	return maps.Clone(q.handlers), q.misuse
-}
-
-func invalid(format string, args ...any) error {
-	return fmt.Errorf("%w: %s", events.ErrInvalid, fmt.Sprintf(format, args...))
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/eventjournal/eventjournal/internal/backoff"
 	"github.com/eventjournal/eventjournal/internal/guard"
+	"github.com/eventjournal/eventjournal/internal/misuse"
 )
 
 // ReplayerOptions configures [NewReplayer]. The next pass waits for its callbacks.
@@ -38,9 +39,9 @@ func NewReplayer(q *Queue, opts *ReplayerOptions) (*Replayer, error) {
 	}
 	switch {
 	case q == nil:
-		return nil, invalid("the queue is nil")
+		return nil, misuse.Errorf("the queue is nil")
 	case o.Interval < 0:
-		return nil, invalid("ReplayerOptions.Interval is negative")
+		return nil, misuse.Errorf("ReplayerOptions.Interval is negative")
 	}
 	o.Interval = cmp.Or(o.Interval, 30*time.Second)
 	return &Replayer{queue: q, opts: o}, nil
@@ -51,13 +52,13 @@ func NewReplayer(q *Queue, opts *ReplayerOptions) (*Replayer, error) {
 // returns nil. Its only errors are mistakes in how it or [Queue.Handle] was called.
 func (r *Replayer) Run(ctx context.Context) error {
 	if ctx == nil {
-		return invalid("the context is nil")
+		return misuse.Errorf("the context is nil")
 	}
 	if _, err := r.queue.currentHandlers(); err != nil {
 		return err
 	}
 	if !r.running.CompareAndSwap(false, true) {
-		return invalid("the replayer is already running")
+		return misuse.Errorf("the replayer is already running")
 	}
 	defer r.running.Store(false)
 	for alive := ctx.Err() == nil; alive; alive = backoff.Sleep(ctx, r.opts.Interval) {

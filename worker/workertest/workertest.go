@@ -10,6 +10,7 @@ import (
 
 	"github.com/eventjournal/eventjournal/events"
 	"github.com/eventjournal/eventjournal/events/memjournal"
+	"github.com/eventjournal/eventjournal/internal/misuse"
 	"github.com/eventjournal/eventjournal/worker"
 )
 
@@ -46,9 +47,9 @@ func Run(ctx context.Context, h worker.Handler, fixture events.Envelope, opts *O
 	}
 	switch {
 	case h == nil:
-		return report, fmt.Errorf("%w: the handler is nil", events.ErrInvalid)
+		return report, misuse.Errorf("the handler is nil")
 	case o.Attempt < 0:
-		return report, fmt.Errorf("%w: Options.Attempt is negative", events.ErrInvalid)
+		return report, misuse.Errorf("Options.Attempt is negative")
 	case o.Journal == nil:
 		if o.Journal, err = memjournal.New(nil); err != nil {
 			return report, err

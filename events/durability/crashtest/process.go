@@ -17,6 +17,7 @@ import (
 	"github.com/eventjournal/eventjournal/events"
 	"github.com/eventjournal/eventjournal/events/durability"
 	"github.com/eventjournal/eventjournal/events/durability/engine"
+	"github.com/eventjournal/eventjournal/internal/misuse"
 )
 
 // ErrCrashed is the error of every call that a dead [Process] makes. It also matches
@@ -65,13 +66,13 @@ func Start(store events.Store, provider engine.Provider, opts *Options) (*Proces
 	}
 	switch {
 	case store == nil || provider == nil:
-		return nil, invalid("the store or the provider is nil")
+		return nil, misuse.Errorf("the store or the provider is nil")
 	case o.Crash.At != "" && !slices.Contains(allWrites, o.Crash.At):
-		return nil, invalid(fmt.Sprintf("Crash.At is %q; use one of %v", o.Crash.At, allWrites))
+		return nil, misuse.Errorf("Crash.At is %q; use one of %v", o.Crash.At, allWrites)
 	case o.Crash.Nth < 0:
-		return nil, invalid("Crash.Nth is negative")
+		return nil, misuse.Errorf("Crash.Nth is negative")
 	case o.Backend.Outbox != nil:
-		return nil, invalid("Options.Backend.Outbox is set; only writes to the journal can be watched")
+		return nil, misuse.Errorf("Options.Backend.Outbox is set; only writes to the journal can be watched")
 	}
 	if o.Crash.At != "" {
 		o.Crash.Nth = max(o.Crash.Nth, 1)
@@ -88,8 +89,6 @@ func Start(store events.Store, provider engine.Provider, opts *Options) (*Proces
 	}
 	return p, nil
 }
-
-func invalid(problem string) error { return fmt.Errorf("%w: %s", events.ErrInvalid, problem) }
 
 // Kill ends the process now, between two writes.
 func (p *Process) Kill() {

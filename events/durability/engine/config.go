@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
-	"fmt"
 	"log/slog"
 	"runtime/debug"
 	"slices"
@@ -15,6 +14,7 @@ import (
 	"github.com/eventjournal/eventjournal/events/durability"
 	"github.com/eventjournal/eventjournal/events/durability/throttle"
 	"github.com/eventjournal/eventjournal/internal/jsonx"
+	"github.com/eventjournal/eventjournal/internal/misuse"
 	"github.com/eventjournal/eventjournal/internal/policy"
 )
 
@@ -120,23 +120,23 @@ func (c *Config) check() error {
 	ids := []string{c.NodeIDs.TenantID, c.NodeIDs.EnvironmentID, c.NodeIDs.BotID, c.NodeIDs.ProviderID, c.NodeIDs.ConnectionID}
 	switch {
 	case c.Provider == nil:
-		return invalid("Config.Provider is nil")
+		return misuse.Errorf("Config.Provider is nil")
 	case c.Handler == nil:
-		return invalid("Config.Handler is nil")
+		return misuse.Errorf("Config.Handler is nil")
 	case !jsonx.ValidString(c.InstanceID) || len(c.InstanceID) > 1<<10:
-		return invalid("Config.InstanceID must be UTF-8, and at most 1 KiB")
+		return misuse.Errorf("Config.InstanceID must be UTF-8, and at most 1 KiB")
 	case c.isNode() && slices.Contains(ids, ""):
-		return invalid("Config.NodeIDs needs all five of TenantID, EnvironmentID, BotID, ProviderID and ConnectionID")
+		return misuse.Errorf("Config.NodeIDs needs all five of TenantID, EnvironmentID, BotID, ProviderID and ConnectionID")
 	case c.Lease != 0 && c.Lease < policy.MinLease:
-		return invalid("Config.Lease is %v; it must be at least %v, or 0 for the default", c.Lease, policy.MinLease)
+		return misuse.Errorf("Config.Lease is %v; it must be at least %v, or 0 for the default", c.Lease, policy.MinLease)
 	case c.Concurrency < 0:
-		return invalid("Config.Concurrency is negative")
+		return misuse.Errorf("Config.Concurrency is negative")
 	case c.SendConcurrency < 0:
-		return invalid("Config.SendConcurrency is negative")
+		return misuse.Errorf("Config.SendConcurrency is negative")
 	case c.SendTimeout < 0:
-		return invalid("Config.SendTimeout is negative; every call to the provider needs one")
+		return misuse.Errorf("Config.SendTimeout is negative; every call to the provider needs one")
 	case c.MaxContentBytes < 0:
-		return invalid("Config.MaxContentBytes is negative")
+		return misuse.Errorf("Config.MaxContentBytes is negative")
 	}
 	return nil
 }
@@ -167,8 +167,4 @@ func (c *Config) setDefaults(ids events.Context) {
 	if c.LogKey = bytes.Clone(c.LogKey); len(c.LogKey) == 0 {
 		c.LogKey = []byte(rand.Text())
 	}
-}
-
-func invalid(format string, args ...any) error {
-	return fmt.Errorf("%w: %s", events.ErrInvalid, fmt.Sprintf(format, args...))
 }

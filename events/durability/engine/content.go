@@ -11,6 +11,7 @@ import (
 
 	"github.com/eventjournal/eventjournal/internal/guard"
 	"github.com/eventjournal/eventjournal/internal/jsonx"
+	"github.com/eventjournal/eventjournal/internal/misuse"
 )
 
 // maxDepth leaves room for a send's own nesting, under the journal's default limit.
@@ -33,7 +34,7 @@ func encode(value any) (json.RawMessage, error) {
 		return nil, err
 	}
 	if depth > maxDepth {
-		return nil, invalid("it is nested %d deep, over the limit of %d", depth, maxDepth)
+		return nil, misuse.Errorf("it is nested %d deep, over the limit of %d", depth, maxDepth)
 	}
 	return json.RawMessage(compact), nil
 }

@@ -17,6 +17,7 @@ import (
 	"github.com/eventjournal/eventjournal/events/durability"
 	"github.com/eventjournal/eventjournal/events/durability/throttle"
 	"github.com/eventjournal/eventjournal/internal/backoff"
+	"github.com/eventjournal/eventjournal/internal/misuse"
 	"github.com/eventjournal/eventjournal/internal/policy"
 	"github.com/eventjournal/eventjournal/worker"
 )
@@ -55,7 +56,7 @@ type Engine struct {
 // New returns an engine over b's scope. It neither reads nor writes the journal.
 func New(b *durability.Backend, cfg Config) (*Engine, error) {
 	if b == nil || b.Journal() == nil {
-		return nil, invalid("the backend is nil, or was not made by durability.New")
+		return nil, misuse.Errorf("the backend is nil, or was not made by durability.New")
 	}
 	if err := cfg.check(); err != nil {
 		return nil, err
@@ -160,7 +161,7 @@ const lastWrites = 5 * time.Second
 // again once it has returned.
 func (e *Engine) Run(ctx context.Context) error {
 	if ctx == nil {
-		return invalid("the context is nil")
+		return misuse.Errorf("the context is nil")
 	}
 	e.mu.Lock()
 	running, s := !e.startedAt.IsZero(), e.shift
@@ -169,7 +170,7 @@ func (e *Engine) Run(ctx context.Context) error {
 	}
 	e.mu.Unlock()
 	if running {
-		return invalid("the engine is already running")
+		return misuse.Errorf("the engine is already running")
 	}
 
 	ctx, stop := context.WithCancel(ctx)

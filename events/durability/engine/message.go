@@ -11,6 +11,7 @@ import (
 	"github.com/eventjournal/eventjournal/events"
 	"github.com/eventjournal/eventjournal/events/durability"
 	"github.com/eventjournal/eventjournal/internal/guard"
+	"github.com/eventjournal/eventjournal/internal/misuse"
 	"github.com/eventjournal/eventjournal/worker"
 )
 
@@ -65,7 +66,7 @@ func (m *Message) IsReplay() bool { return m.replay }
 // from the message.
 func (m *Message) Reply(ctx context.Context, content any) (Ref, error) {
 	if m.engine == nil {
-		return Ref{}, invalid("the Message was not made by an engine; test a handler with package crashtest")
+		return Ref{}, misuse.Errorf("the Message was not made by an engine; test a handler with package crashtest")
 	}
 	return m.engine.submit(ctx, &request{message: m, chatID: m.ChatID, value: content})
 }
@@ -86,7 +87,7 @@ func (m *Message) OnAck(fn func(context.Context, *events.Tx) error) {
 func apply(ctx context.Context, tx *events.Tx, effects []effect) error {
 	for _, fn := range effects {
 		if fn == nil {
-			return invalid("OnAck was given a nil function")
+			return misuse.Errorf("OnAck was given a nil function")
 		}
 		if err := fn(ctx, tx); err != nil {
 			return err
@@ -99,7 +100,7 @@ func apply(ctx context.Context, tx *events.Tx, effects []effect) error {
 func (e *Engine) handle(ctx context.Context, job *worker.Job) error {
 	entry, ok := durability.ParseEntry(job.Record)
 	if !ok {
-		return worker.Permanent(invalid("the event is not an inbox entry"))
+		return worker.Permanent(misuse.Errorf("the event is not an inbox entry"))
 	}
 	m := e.newMessage(entry)
 	if m.replay = job.IsReplay(); m.replay {

@@ -12,6 +12,7 @@ import (
 	"github.com/eventjournal/eventjournal/events"
 	"github.com/eventjournal/eventjournal/events/durability"
 	"github.com/eventjournal/eventjournal/internal/jsonx"
+	"github.com/eventjournal/eventjournal/internal/misuse"
 )
 
 func nodeArray(ids events.Context, more ...string) string {
@@ -61,7 +62,7 @@ func userOf(entry durability.Entry) string {
 func ParseNodeMessage(payload json.RawMessage) (NodeMessage, error) {
 	body := nodeBody(payload)
 	if len(body) == 0 {
-		return NodeMessage{}, invalid(`the payload is not {"kind":"message","message":{…}}, nor the like for an interaction`)
+		return NodeMessage{}, misuse.Errorf(`the payload is not {"kind":"message","message":{…}}, nor the like for an interaction`)
 	}
 	m := NodeMessage{Kind: durability.Kind(text(members(string(payload))["kind"])), ChatID: text(body["chatId"]), SenderID: text(body["senderId"])}
 	if m.Kind == durability.Interaction {
@@ -154,10 +155,10 @@ func untag(data []byte, tag string, decode func(string) error) error {
 	}
 	s, ok := jsonx.String(members(string(data))[tag])
 	if !ok {
-		return invalid(`the value is not {%q:"…"}`, tag)
+		return misuse.Errorf(`the value is not {%q:"…"}`, tag)
 	}
 	if err := decode(s); err != nil {
-		return invalid("the %s value: %v", tag, err)
+		return misuse.Errorf("the %s value: %v", tag, err)
 	}
 	return nil
 }

@@ -13,6 +13,7 @@ import (
 
 	"github.com/eventjournal/eventjournal/events"
 	"github.com/eventjournal/eventjournal/events/durability"
+	"github.com/eventjournal/eventjournal/internal/misuse"
 	"github.com/eventjournal/eventjournal/worker"
 )
 
@@ -42,10 +43,10 @@ type Inbound struct {
 // returns the handler's error.
 func (e *Engine) Receive(ctx context.Context, in Inbound) error {
 	if ctx == nil {
-		return invalid("the context is nil")
+		return misuse.Errorf("the context is nil")
 	}
 	if in.ChatID == "" {
-		return invalid("Inbound.ChatID is empty")
+		return misuse.Errorf("Inbound.ChatID is empty")
 	}
 	entry, err := e.newEntry(in)
 	if err != nil {

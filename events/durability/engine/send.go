@@ -13,6 +13,7 @@ import (
 	"github.com/eventjournal/eventjournal/events"
 	"github.com/eventjournal/eventjournal/events/durability"
 	"github.com/eventjournal/eventjournal/internal/jsonx"
+	"github.com/eventjournal/eventjournal/internal/misuse"
 )
 
 // ErrDead means that a send was given up on during the call that returns it. The
@@ -46,7 +47,7 @@ type SendOptions struct {
 func (e *Engine) Send(ctx context.Context, chatID string, content any, opts *SendOptions) (Ref, error) {
 	r := &request{chatID: chatID, value: content, SendOptions: *cmp.Or(opts, new(SendOptions))}
 	if !r.DueAt.IsZero() {
-		return Ref{}, invalid("SendOptions.DueAt is for Enqueue, not Send")
+		return Ref{}, misuse.Errorf("SendOptions.DueAt is for Enqueue, not Send")
 	}
 	return e.submit(ctx, r)
 }
@@ -73,15 +74,15 @@ type request struct {
 // prepare encodes the content. Unfit says why it cannot be recorded, if so.
 func (r *request) prepare(maxBytes int) (unfit, err error) {
 	if r.chatID == "" || !jsonx.ValidString(r.chatID) {
-		return nil, invalid("the send's chat id is empty, or not UTF-8")
+		return nil, misuse.Errorf("the send's chat id is empty, or not UTF-8")
 	}
 	if len(r.Options) > 0 {
 		if r.Options, err = encode(r.Options); err != nil {
-			return nil, invalid("SendOptions.Options is not one JSON value: %v", err)
+			return nil, misuse.Errorf("SendOptions.Options is not one JSON value: %v", err)
 		}
 	}
 	if r.content, err = encode(r.value); err != nil {
-		unfit = invalid("the content cannot be encoded as JSON: %v", err)
+		unfit = misuse.Errorf("the content cannot be encoded as JSON: %v", err)
 	} else if len(r.content) > maxBytes {
 		unfit = fmt.Errorf("%w: the content is %d bytes, over the limit of %d; send a reference to it, or raise Config.MaxContentBytes",
 			events.ErrTooLarge, len(r.content), maxBytes)
@@ -94,7 +95,7 @@ func (r *request) prepare(maxBytes int) (unfit, err error) {
 
 func (e *Engine) submit(ctx context.Context, r *request) (Ref, error) {
 	if ctx == nil {
-		return Ref{}, invalid("the context is nil")
+		return Ref{}, misuse.Errorf("the context is nil")
 	}
 	unfit, err := r.prepare(e.cfg.MaxContentBytes)
 	if err != nil {

@@ -11,6 +11,7 @@ import (
 	"github.com/eventjournal/eventjournal/events/durability"
 	"github.com/eventjournal/eventjournal/events/durability/throttle"
 	"github.com/eventjournal/eventjournal/internal/backoff"
+	"github.com/eventjournal/eventjournal/internal/misuse"
 )
 
 // Unrecorded makes one call to the platform that is not worth recording: an edit, a
@@ -22,7 +23,7 @@ import (
 // [*throttle.Error].
 func (e *Engine) Unrecorded(ctx context.Context, chatID string, call func(context.Context) error) error {
 	if ctx == nil || call == nil {
-		return &throttle.Error{Class: throttle.Permanent, Err: invalid("the context or the call is nil")}
+		return &throttle.Error{Class: throttle.Permanent, Err: misuse.Errorf("the context or the call is nil")}
 	}
 	failure := e.waitUnrecorded(ctx, chatID, time.Now().Add(e.cfg.InlineWait))
 	if failure == nil {

@@ -8,6 +8,8 @@ import (
 
 	"github.com/redis/go-redis/v9"
 	"github.com/redis/go-redis/v9/maintnotifications"
+
+	"github.com/eventjournal/eventjournal/internal/misuse"
 )
 
 // connect makes a client that prints nothing. go-redis has one logger for the whole
@@ -16,7 +18,7 @@ import (
 func connect(url string) (*redis.Client, error) {
 	opts, err := redis.ParseURL(url)
 	if err != nil { // its text may quote the password
-		return nil, invalid("the Redis URL cannot be read; write it as redis://user:password@host:port/db, " +
+		return nil, misuse.Errorf("the Redis URL cannot be read; write it as redis://user:password@host:port/db, " +
 			"with special characters in the password percent-encoded, and only go-redis's options after a ?")
 	}
 	opts.Protocol = 2

@@ -29,9 +29,9 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/eventjournal/eventjournal/events"
 	"github.com/eventjournal/eventjournal/events/durability"
 	"github.com/eventjournal/eventjournal/events/durability/throttle"
+	"github.com/eventjournal/eventjournal/internal/misuse"
 )
 
 // Options configures [Open] and [New].
@@ -73,7 +73,7 @@ func Open(ctx context.Context, url string, opts *Options) (*Store, error) {
 	}
 	s, err := New(ctx, client, opts)
 	if err == nil && strings.Contains(client.Info(ctx, "cluster").Val(), "cluster_enabled:1") {
-		err = invalid("the server is part of a cluster; pass a redis.ClusterClient to New")
+		err = misuse.Errorf("the server is part of a cluster; pass a redis.ClusterClient to New")
 	}
 	if err != nil {
 		_ = client.Close()
@@ -90,12 +90,12 @@ func New(ctx context.Context, client redis.UniversalClient, opts *Options) (*Sto
 	o := *cmp.Or(opts, new(Options))
 	switch client.(type) {
 	case nil:
-		return nil, invalid("the client is nil")
+		return nil, misuse.Errorf("the client is nil")
 	case *redis.Ring:
-		return nil, invalid("a redis.Ring moves keys when a shard is down, which would hide sends; use one server or a cluster")
+		return nil, misuse.Errorf("a redis.Ring moves keys when a shard is down, which would hide sends; use one server or a cluster")
 	}
 	if strings.ContainsAny(o.Prefix, "{}") {
-		return nil, invalid("Options.Prefix %q holds a brace, which a cluster reads as a hash tag; leave it out", o.Prefix)
+		return nil, misuse.Errorf("Options.Prefix %q holds a brace, which a cluster reads as a hash tag; leave it out", o.Prefix)
 	}
 	if err := client.Ping(ctx).Err(); err != nil {
 		return nil, fmt.Errorf("connecting to Redis: %w", err)
@@ -118,8 +118,4 @@ func (s *Store) Close() error {
 // key returns a key whose hash tag puts all of one kind and scope in one slot.
 func (s *Store) key(kind, scope, name string) string {
 	return s.prefix + ":{" + kind + ":" + url.QueryEscape(scope) + "}:" + name
-}
-
-func invalid(format string, args ...any) error {
-	return fmt.Errorf("%w: %s", events.ErrInvalid, fmt.Sprintf(format, args...))
 }

@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"github.com/sony/gobreaker/v2"
+
+	"github.com/eventjournal/eventjournal/internal/misuse"
 )
 
 // ErrOpen means that a [Breaker] refused a call, which was therefore not made. It
@@ -43,10 +45,10 @@ type Breaker struct {
 func NewBreaker(opts *BreakerOptions) (*Breaker, error) {
 	o := *cmp.Or(opts, new(BreakerOptions))
 	if o.Failures < 0 {
-		return nil, invalid("BreakerOptions.Failures is %d; it must not be negative", o.Failures)
+		return nil, misuse.Errorf("BreakerOptions.Failures is %d; it must not be negative", o.Failures)
 	}
 	if o.Cooldown < 0 {
-		return nil, invalid("BreakerOptions.Cooldown is %v; it must not be negative", o.Cooldown)
+		return nil, misuse.Errorf("BreakerOptions.Cooldown is %v; it must not be negative", o.Cooldown)
 	}
 	log := cmp.Or(o.Logger, slog.New(slog.DiscardHandler))
 	b := &Breaker{cooldown: cmp.Or(o.Cooldown, 30*time.Second)}
@@ -81,7 +83,7 @@ var errNoReturn = errors.New("the call did not return")
 // returns. With a nil fallback it returns the error itself.
 func (b *Breaker) Do(ctx context.Context, call func(context.Context) error, fallback func(context.Context, error) error) error {
 	if call == nil {
-		return &Error{Class: Permanent, Err: invalid("the breaker's call is nil")}
+		return &Error{Class: Permanent, Err: misuse.Errorf("the breaker's call is nil")}
 	}
 	done, err := b.circuit.Allow()
 	if err != nil {

@@ -152,7 +152,3 @@ func brokeOff(err error) bool {
 	}
 	return has[*net.OpError](err)
 }
-
-func invalid(format string, args ...any) error {
-	return fmt.Errorf("%w: %s", events.ErrInvalid, fmt.Sprintf(format, args...))
-}

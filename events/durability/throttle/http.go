@@ -14,6 +14,8 @@ import (
 	"strings"
 	"sync/atomic"
 	"time"
+
+	"github.com/eventjournal/eventjournal/internal/misuse"
 )
 
 const (
@@ -31,7 +33,7 @@ const (
 // there was a connection is retryable, and every failure after that is ambiguous.
 func Do(client *http.Client, req *http.Request) ([]byte, error) {
 	if req == nil {
-		return nil, &Error{Class: Permanent, Err: invalid("the request is nil")}
+		return nil, &Error{Class: Permanent, Err: misuse.Errorf("the request is nil")}
 	}
 	var sought, connected atomic.Bool
 	ctx := httptrace.WithClientTrace(req.Context(), &httptrace.ClientTrace{
@@ -82,7 +84,7 @@ func Do(client *http.Client, req *http.Request) ([]byte, error) {
 // a JSON body's retry_after, at the top or in "parameters". Fractions are kept.
 func FromResponse(resp *http.Response, body []byte) error {
 	if resp == nil {
-		return &Error{Class: Ambiguous, Err: invalid("the response is nil; pass the call's error to Classify")}
+		return &Error{Class: Ambiguous, Err: misuse.Errorf("the response is nil; pass the call's error to Classify")}
 	}
 	if resp.StatusCode/100 == 2 {
 		return nil

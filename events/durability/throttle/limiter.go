@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/eventjournal/eventjournal/events"
+	"github.com/eventjournal/eventjournal/internal/misuse"
 )
 
 // Limiter spaces a bot's calls, and holds them while their route is paused. A
@@ -49,7 +50,7 @@ func New(j *events.Journal, opts *Options) (*Limiter, error) {
 		l.store = journalStore{j}
 	}
 	if l.shared && l.store == nil {
-		return nil, invalid("Options.Shared is set, but there is no journal or Store to share through")
+		return nil, misuse.Errorf("Options.Shared is set, but there is no journal or Store to share through")
 	}
 	return l, nil
 }

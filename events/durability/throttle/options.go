@@ -3,6 +3,8 @@ package throttle
 import (
 	"math"
 	"time"
+
+	"github.com/eventjournal/eventjournal/internal/misuse"
 )
 
 // Rate is the size and speed of a token bucket. The zero Rate is no limit.
@@ -40,15 +42,15 @@ func (r Rate) bucket(field string) (Bucket, error) {
 	burst := max(r.Burst, 1)
 	switch {
 	case r.PerSecond < 0 || math.IsNaN(r.PerSecond) || math.IsInf(r.PerSecond, 0):
-		return Bucket{}, invalid("Options.%s.PerSecond is %v; it must be a positive number, or 0 for no limit", field, r.PerSecond)
+		return Bucket{}, misuse.Errorf("Options.%s.PerSecond is %v; it must be a positive number, or 0 for no limit", field, r.PerSecond)
 	case r.Burst < 0:
-		return Bucket{}, invalid("Options.%s.Burst is %d; it must not be negative", field, r.Burst)
+		return Bucket{}, misuse.Errorf("Options.%s.Burst is %d; it must not be negative", field, r.Burst)
 	case r.PerSecond == 0 && r.Burst > 0:
-		return Bucket{}, invalid("Options.%s has a Burst and no PerSecond; set both, or neither for no limit", field)
+		return Bucket{}, misuse.Errorf("Options.%s has a Burst and no PerSecond; set both, or neither for no limit", field)
 	case r.PerSecond == 0:
 		return Bucket{Burst: 1}, nil
 	case float64(burst)/r.PerSecond > maxWait.Seconds():
-		return Bucket{}, invalid("Options.%s would take over a year to fill; raise PerSecond or lower Burst", field)
+		return Bucket{}, misuse.Errorf("Options.%s would take over a year to fill; raise PerSecond or lower Burst", field)
 	}
 	// Stores keep microseconds. Rounding up never exceeds the rate.
 	return Bucket{Interval: time.Duration(math.Ceil(1e6/r.PerSecond)) * time.Microsecond, Burst: burst}, nil
