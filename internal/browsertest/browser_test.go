@@ -1,4 +1,6 @@
-package dashboard_test
+//go:build linux || darwin
+
+package browsertest
 
 import (
 	"context"
@@ -8,6 +10,8 @@ import (
 	"fmt"
 	"math"
 	"math/rand/v2"
+	"net/http"
+	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"strings"
@@ -25,6 +29,10 @@ import (
 )
 
 var screenshots = flag.String("screenshots", "", "a folder in which to save each page, wide and narrow")
+
+const token = "a-token-for-this-test"
+
+var now = time.Date(2026, 3, 14, 14, 30, 0, 0, time.UTC)
 
 type browser struct {
 	*testing.T
@@ -85,11 +93,17 @@ func (b browser) fits(name string) {
 }
 
 // shopSite is a made-up shop, a few minutes after its payment service began to time out.
-func shopSite(t *testing.T) *site {
+// It returns the journal, and the URL of its dashboard under a stripped prefix.
+func shopSite(t *testing.T) (*events.Journal, string) {
 	path := filepath.Join(t.TempDir(), "events.json")
 	j, err := filejournal.Open(t.Context(), path, &filejournal.Options{NoSync: true, Now: func() time.Time { return now }})
 	require.NoError(t, err)
-	s := siteOf(t, j, &dashboard.Options{Title: "orders/events.json", Path: path, AllowWrites: true, Token: token})
+	t.Cleanup(func() { require.NoError(t, j.Close()) })
+	handler, err := dashboard.New(j, &dashboard.Options{Title: "orders/events.json", Path: path, AllowWrites: true, Token: token})
+	require.NoError(t, err)
+	server := httptest.NewServer(http.StripPrefix("/admin/journal", handler))
+	t.Cleanup(server.Close)
+
 	require.NoError(t, j.Update(t.Context(), func(ctx context.Context, tx *events.Tx) (err error) {
 		random := rand.New(rand.NewPCG(1, 2))
 		for i, ago := 0, 300.0; ago > 0; i, ago = i+1, ago-random.Float64()*(0.5+0.15*math.Sin(ago/25)) {
@@ -122,22 +136,30 @@ func shopSite(t *testing.T) *site {
 		}
 		return err
 	}))
+	backend, err := durability.New(j, nil)
+	require.NoError(t, err)
+	outbox := backend.Scope("bot").Outbox()
 	for i, key := range []string{"reminder-1187", "reminder-1203"} {
-		s.addSend(durability.NewSend{
+		send, _, err := outbox.Put(t.Context(), durability.NewSend{
 			Key: key, ChatID: fmt.Sprint(48210 + 37*i), Content: json.RawMessage(`{"text":"Your order has shipped."}`), CreatedAt: now.Add(time.Duration(i-3) * time.Minute),
-		}, durability.Unknown)
+		}, &durability.PutOptions{Lease: &events.LeaseOptions{}})
+		require.NoError(t, err)
+		_, err = outbox.ResolveAmbiguous(t.Context(), send.Lease(), durability.Unknown, nil)
+		require.NoError(t, err)
 	}
-	return s
+	return j, server.URL + "/admin/journal/"
 }
 
 func TestInABrowser(t *testing.T) {
-	needFiles(t)
-	s, b := shopSite(t), newBrowser(t)
-	s.addDead(events.Envelope{ID: "order-9042", Type: "card.charge", Payload: json.RawMessage(`{"note":"Gift <i>wrap</i>","order":9042}`)},
-		"charge order 9042: payment service timed out after 10s")
+	j, url := shopSite(t)
+	b := newBrowser(t)
+	rec, _, err := j.Append(t.Context(), events.Envelope{ID: "order-9042", Type: "card.charge", Payload: json.RawMessage(`{"note":"Gift <i>wrap</i>","order":9042}`)},
+		&events.AppendOptions{Lease: &events.LeaseOptions{}})
+	require.NoError(t, err)
+	require.NoError(t, j.Fail(t.Context(), rec.Lease(), errors.New("charge order 9042: payment service timed out after 10s"), &events.FailOptions{Dead: true}))
 
 	// Find a dead event from its error, and replay it.
-	b.do(chromedp.Navigate(strings.Replace(s.url, "//", "//ann:"+token+"@", 1)))
+	b.do(chromedp.Navigate(strings.Replace(url, "//", "//ann:"+token+"@", 1)))
 	b.shows("#dead", "charge order #: payment service timed out")
 	b.shows("#unknown", "reminder-1187")
 	b.fits("overview")
@@ -153,10 +175,12 @@ func TestInABrowser(t *testing.T) {
 	b.fits("event")
 	b.click(".actions button")
 	b.shows("[role=status]", "The event was replayed")
-	require.Equal(t, events.Pending, s.stateOf("order-9042"))
+	rec, err = j.Get(t.Context(), "order-9042")
+	require.NoError(t, err)
+	require.Equal(t, events.Pending, rec.State)
 
 	// The page follows what the app does next.
-	require.NoError(t, s.j.Ack(t.Context(), events.Override("order-9042")))
+	require.NoError(t, j.Ack(t.Context(), events.Override("order-9042")))
 	b.shows("#summary", "Handled.")
 
 	// A discard asks first, and takes no for an answer.
@@ -181,6 +205,6 @@ func TestInABrowser(t *testing.T) {
 	// A page that can no longer follow says so.
 	b.click(".brand")
 	b.shows("#locks", "has the journal to itself")
-	require.NoError(t, s.j.Close())
+	require.NoError(t, j.Close())
 	b.shows("#trouble", "the journal is closed")
 }
