@@ -1,7 +1,6 @@
 package events
 
 import (
-	"bytes"
 	"cmp"
 	"encoding/json"
 	"fmt"
@@ -9,6 +8,8 @@ import (
 	"time"
 
 	"github.com/gofrs/uuid/v5"
+
+	"github.com/eventjournal/eventjournal/internal/jsonx"
 )
 
 // Envelope is an event: what happened, where, and under which ids. Only Type is
@@ -71,13 +72,9 @@ func NewEnvelope(eventType string, payload any) (Envelope, error) {
 	}
 	env := Envelope{ID: id, Type: eventType}
 	if payload != nil {
-		var text bytes.Buffer
-		encoder := json.NewEncoder(&text)
-		encoder.SetEscapeHTML(false)
-		if err := encoder.Encode(payload); err != nil {
+		if env.Payload, err = jsonx.Marshal(payload); err != nil {
 			return Envelope{}, fmt.Errorf("%w: the payload cannot be encoded as JSON: %w", ErrInvalid, err)
 		}
-		env.Payload = bytes.TrimSuffix(text.Bytes(), []byte("\n"))
 	}
 	return env, nil
 }

@@ -209,3 +209,25 @@ func ExampleCopy() {
 	fmt.Println(rec.State, rec.FencingToken)
 	// Output: processing 1
 }
+
+// Changes follows what Wait does not, such as a sidecar that another process writes.
+func ExampleJournal_Changes() {
+	ctx, j := context.Background(), open()
+	go func() {
+		check(j.Update(ctx, func(ctx context.Context, tx *events.Tx) error {
+			return tx.SetSidecar(ctx, "paused", json.RawMessage(`true`))
+		}))
+	}()
+	for err := range j.Changes(ctx) {
+		check(err)
+		var paused json.RawMessage
+		if j.View(ctx, func(ctx context.Context, tx *events.Tx) (err error) {
+			paused, err = tx.Sidecar(ctx, "paused")
+			return err
+		}) == nil {
+			fmt.Println("paused:", string(paused))
+			break
+		}
+	}
+	// Output: paused: true
+}

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"github.com/eventjournal/eventjournal/internal/clip"
 	"github.com/eventjournal/eventjournal/internal/jsonx"
 )
 
@@ -80,12 +81,5 @@ func (l *Limits) errorText(text string) string {
 	if !jsonx.ValidString(text) {
 		text = strings.ToValidUTF8(text, string(utf8.RuneError))
 	}
-	if len(text) <= l.MaxErrorBytes {
-		return text
-	}
-	end := l.MaxErrorBytes
-	for end > 0 && !utf8.RuneStart(text[end]) {
-		end--
-	}
-	return strings.Clone(text[:end])
+	return strings.Clone(clip.Bytes(text, l.MaxErrorBytes))
 }

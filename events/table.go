@@ -166,9 +166,9 @@ func (t Table) Delete(_ context.Context, id string, version int64) error {
 	return t.tx.store.DeleteRow(t.id, id)
 }
 
-// RowOptions selects the rows of [Table.List]. The default is every row, in the
+// RowListOptions selects the rows of [Table.List]. The default is every row, in the
 // order they were added.
-type RowOptions struct {
+type RowListOptions struct {
 	// Open selects the rows that have a Due. They come in the order of the number
 	// "createdAt" in their values, if they have one, then as they were added.
 	Open bool
@@ -181,14 +181,14 @@ type RowOptions struct {
 	DoneBefore time.Time
 }
 
-func (o RowOptions) query() (driver.RowQuery, error) {
+func (o RowListOptions) query() (driver.RowQuery, error) {
 	q := driver.RowQuery{DueBy: bound(o.DueBy), DoneBefore: bound(o.DoneBefore)}
 	if o.ChatID != "" {
 		q.Chat = &o.ChatID
 	}
 	switch open := o.Open || q.DueBy != nil || q.Chat != nil; {
 	case open && q.DoneBefore != nil:
-		return q, invalid("RowOptions selects both open and finished rows")
+		return q, invalid("RowListOptions selects both open and finished rows")
 	case open:
 		q.Set = driver.OpenRows
 	case q.DoneBefore != nil:
@@ -200,7 +200,7 @@ func (o RowOptions) query() (driver.RowQuery, error) {
 // List yields the rows that opts selects, fetching them as the loop goes on. The
 // loop's body may change or delete the row that it is given. An error is the last
 // thing yielded.
-func (t Table) List(_ context.Context, opts *RowOptions) iter.Seq2[Row, error] {
+func (t Table) List(_ context.Context, opts *RowListOptions) iter.Seq2[Row, error] {
 	return func(yield func(Row, error) bool) {
 		q, err := orZero(opts).query()
 		for more := true; more && err == nil; {

@@ -101,14 +101,6 @@ func (f *botFilter) sends(ctx context.Context, j *events.Journal) iter.Seq2[dura
 	return outbox.List(ctx, &durability.OutboxListOptions{AllScopes: f.scope == nil, State: durability.SendState(f.state), ChatID: f.chat, Limit: f.limit})
 }
 
-// outboxTable returns the name of a scope's table in the outbox's sidecar.
-func outboxTable(scope string) string {
-	if scope == "" {
-		return "outbox"
-	}
-	return "outbox:" + scope
-}
-
 func (f *botFilter) findSend(ctx context.Context, j *events.Journal, key string) (durability.Send, error) {
 	tables, err := view(ctx, j, func(ctx context.Context, tx *events.Tx) ([]string, error) { return tx.Tables(ctx, codec.OutboxSidecar) })
 	if err != nil {
@@ -117,7 +109,7 @@ func (f *botFilter) findSend(ctx context.Context, j *events.Journal, key string)
 	var found []durability.Send
 	for _, table := range tables {
 		_, scope, _ := strings.Cut(table, ":")
-		if outboxTable(scope) != table || !f.inScope(scope) {
+		if codec.OutboxTable(scope) != table || !f.inScope(scope) {
 			continue
 		}
 		outbox, err := outboxOf(j, scope)

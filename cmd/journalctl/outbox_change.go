@@ -140,7 +140,7 @@ func discardSends(ctx context.Context, j *events.Journal, batch []durability.Sen
 	err = j.Update(ctx, func(ctx context.Context, tx *events.Tx) error {
 		changed = nil
 		for _, seen := range batch {
-			table := tx.Table(codec.OutboxSidecar, outboxTable(seen.Scope))
+			table := tx.Table(codec.OutboxSidecar, codec.OutboxTable(seen.Scope))
 			row, err := table.Get(ctx, seen.Key)
 			if movedOn(err) {
 				continue

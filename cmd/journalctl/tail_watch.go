@@ -155,7 +155,7 @@ func sendRows(ctx context.Context, tx *events.Tx, keep func(sendID, events.Row) 
 	rows := map[sendID]string{}
 	for _, table := range tables {
 		_, scope, _ := strings.Cut(table, ":")
-		if outboxTable(scope) != table {
+		if codec.OutboxTable(scope) != table {
 			continue
 		}
 		for row, err := range tx.Table(codec.OutboxSidecar, table).List(ctx, nil) {

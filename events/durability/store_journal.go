@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"iter"
-	"strings"
 
 	"github.com/eventjournal/eventjournal/events"
 	"github.com/eventjournal/eventjournal/events/driver"
@@ -13,18 +12,13 @@ import (
 	"github.com/eventjournal/eventjournal/internal/jsonx"
 )
 
-const tableName = "outbox"
-
 // journalTables keeps each scope's sends in a table of the journal's outbox sidecar.
 type journalTables struct{ journal *events.Journal }
 
 func (j journalTables) transact(ctx context.Context, scope string, write bool, fn func(table) error) error {
-	run, name := j.journal.View, tableName
+	run, name := j.journal.View, codec.OutboxTable(scope)
 	if write {
 		run = j.journal.Update
-	}
-	if scope != "" {
-		name += ":" + scope
 	}
 	return run(ctx, func(ctx context.Context, tx *events.Tx) error {
 		return fn(journalTable{ctx, tx, tx.Table(codec.OutboxSidecar, name)})
@@ -38,9 +32,7 @@ func (j journalTables) scopes(ctx context.Context) ([]string, error) {
 		return err
 	})
 	for _, name := range names {
-		if name == tableName {
-			scopes = append(scopes, "")
-		} else if scope, ok := strings.CutPrefix(name, tableName+":"); ok && scope != "" {
+		if scope, ok := codec.OutboxScope(name); ok {
 			scopes = append(scopes, scope)
 		}
 	}
@@ -85,7 +77,7 @@ func (t journalTable) get(id string) (*driver.Row, error) {
 func (t journalTable) hold(listed *driver.Row) (*driver.Row, error) { return t.get(listed.ID) }
 
 func (t journalTable) list(q driver.RowQuery) iter.Seq2[*driver.Row, error] {
-	opts := events.RowOptions{Open: q.Set == driver.OpenRows}
+	opts := events.RowListOptions{Open: q.Set == driver.OpenRows}
 	if q.Chat != nil {
 		opts.ChatID = *q.Chat
 	}
@@ -98,7 +90,7 @@ func (t journalTable) list(q driver.RowQuery) iter.Seq2[*driver.Row, error] {
 	return func(yield func(*driver.Row, error) bool) {
 		for row, err := range t.rows.List(t.ctx, &opts) {
 			r := fromJournal(row)
-			if err == nil && q.Chat != nil && *q.Chat == "" { // RowOptions cannot name this chat
+			if err == nil && q.Chat != nil && *q.Chat == "" { // RowListOptions cannot name this chat
 				if codec.IndexRow(r); r.Chat != "" {
 					continue
 				}

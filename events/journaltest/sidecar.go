@@ -50,7 +50,7 @@ func (f *fixture) deleteRow(id string, version int64) error {
 	return f.j.Update(f.ctx, func(ctx context.Context, tx *events.Tx) error { return table(tx).Delete(ctx, id, version) })
 }
 
-func (f *fixture) listsRows(opts *events.RowOptions, want ...string) {
+func (f *fixture) listsRows(opts *events.RowListOptions, want ...string) {
 	f.Helper()
 	f.Equal(want, view(f, func(ctx context.Context, tx *events.Tx) (ids []string, err error) {
 		for row, err := range table(tx).List(ctx, opts) {
@@ -110,7 +110,7 @@ var sidecarChecks = []check{
 		f.Equal(whole, f.sidecar("app"))
 		f.Equal([]string{"rows", "z"}, view(f, func(ctx context.Context, tx *events.Tx) ([]string, error) { return tx.Tables(ctx, "app") }))
 		f.listsRows(nil, "b", "a")
-		f.listsRows(&events.RowOptions{ChatID: "c"}, "b")
+		f.listsRows(&events.RowListOptions{ChatID: "c"}, "b")
 		row, err := f.getRow("b")
 		f.NoError(err)
 		row.Value = raw(`2`)
@@ -138,7 +138,7 @@ var sidecarChecks = []check{
 			return errors.Join(errOf(tx.Table("app", "other").Put(ctx, row)), errOf(tx.Table("other", "rows").Put(ctx, row)))
 		})
 		f.listsRows(nil)
-		f.listsRows(&events.RowOptions{Open: true})
+		f.listsRows(&events.RowListOptions{Open: true})
 		f.putRow(events.Row{ID: "r", Value: raw(`2`)})
 	}},
 	{"a plain value is never overwritten by a row", func(f *fixture) {
@@ -161,14 +161,14 @@ var sidecarChecks = []check{
 		} {
 			f.putRow(row)
 		}
-		f.listsRows(&events.RowOptions{Open: true}, "late", "z", "a")
-		f.listsRows(&events.RowOptions{DueBy: start}, "z", "a")
-		f.listsRows(&events.RowOptions{ChatID: "x"}, "z", "a")
-		f.listsRows(&events.RowOptions{ChatID: "y", DueBy: start})
-		f.listsRows(&events.RowOptions{DoneBefore: later}, "done1")
+		f.listsRows(&events.RowListOptions{Open: true}, "late", "z", "a")
+		f.listsRows(&events.RowListOptions{DueBy: start}, "z", "a")
+		f.listsRows(&events.RowListOptions{ChatID: "x"}, "z", "a")
+		f.listsRows(&events.RowListOptions{ChatID: "y", DueBy: start})
+		f.listsRows(&events.RowListOptions{DoneBefore: later}, "done1")
 		f.putRow(events.Row{ID: "z", Value: raw(`{"chatId":"x"}`), Version: 1, Done: start})
-		f.listsRows(&events.RowOptions{ChatID: "x"}, "a")
-		f.listsRows(&events.RowOptions{DoneBefore: later.Add(1)}, "z", "done1", "done2")
+		f.listsRows(&events.RowListOptions{ChatID: "x"}, "a")
+		f.listsRows(&events.RowListOptions{DoneBefore: later.Add(1)}, "z", "done1", "done2")
 		f.listsRows(nil, "z", "late", "a", "done2", "done1", "idle")
 	}},
 	{"a long listing may change its rows as it goes", func(f *fixture) {
@@ -182,7 +182,7 @@ var sidecarChecks = []check{
 			}
 			return err
 		})
-		visit := func(opts events.RowOptions, change func(context.Context, events.Table, events.Row) error) {
+		visit := func(opts events.RowListOptions, change func(context.Context, events.Table, events.Row) error) {
 			f.Helper()
 			seen, err := inTx(f, f.j.Update, func(ctx context.Context, tx *events.Tx) (seen []string, err error) {
 				for row, err := range table(tx).List(ctx, &opts) {
@@ -197,12 +197,12 @@ var sidecarChecks = []check{
 			f.True(slices.Equal(ids, seen), "each row once, in order; got %v", seen)
 		}
 		f.listsRows(nil, ids...)
-		f.listsRows(&events.RowOptions{Open: true}, ids...)
-		visit(events.RowOptions{ChatID: "x"}, func(ctx context.Context, t events.Table, row events.Row) error {
+		f.listsRows(&events.RowListOptions{Open: true}, ids...)
+		visit(events.RowListOptions{ChatID: "x"}, func(ctx context.Context, t events.Table, row events.Row) error {
 			row.Due, row.Done = time.Time{}, start
 			return errOf(t.Put(ctx, row))
 		})
-		visit(events.RowOptions{DoneBefore: start.Add(1)}, func(ctx context.Context, t events.Table, row events.Row) error {
+		visit(events.RowListOptions{DoneBefore: start.Add(1)}, func(ctx context.Context, t events.Table, row events.Row) error {
 			return t.Delete(ctx, row.ID, row.Version)
 		})
 		f.listsRows(nil)

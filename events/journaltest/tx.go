@@ -65,7 +65,7 @@ var txChecks = []check{
 		}
 		f.Equal(stats.Channels, f.stats().Channels)
 		f.ErrorIs(errOf(f.j.GetByKey(f.ctx, "new key")), events.ErrNotFound)
-		f.listsRows(&events.RowOptions{Open: true}, "r1", "r2")
+		f.listsRows(&events.RowListOptions{Open: true}, "r1", "r2")
 		f.advance(defaultLease)
 		f.claim(inOrder(), "pending", "failed")
 	}},

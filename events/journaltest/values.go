@@ -133,7 +133,7 @@ var valueChecks = []check{
 		dst := f.another()
 		f.NoError(events.Copy(f.ctx, dst.j, f.j))
 		f.Equal(before, dst.dump())
-		dst.listsRows(&events.RowOptions{Open: true}, "r1", "r2")
+		dst.listsRows(&events.RowListOptions{Open: true}, "r1", "r2")
 		dst.update(changeEverything)
 		f.Equal(before, f.dump(), "the source shares nothing with its copy")
 		dst.refuses(events.ErrConflict, func() error { return events.Copy(f.ctx, dst.j, f.j) })

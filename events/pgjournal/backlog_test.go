@@ -133,7 +133,7 @@ func sendJob(t testing.TB, j *events.Journal) {
 			return err
 		},
 		func(ctx context.Context, table events.Table) error {
-			for row, err := range table.List(ctx, &events.RowOptions{ChatID: "mine"}) {
+			for row, err := range table.List(ctx, &events.RowListOptions{ChatID: "mine"}) {
 				row.Due, row.Done = time.Time{}, time.Unix(1, 0)
 				_, putErr := table.Put(ctx, row)
 				return errors.Join(err, putErr)
@@ -141,7 +141,7 @@ func sendJob(t testing.TB, j *events.Journal) {
 			return events.ErrNotFound
 		},
 		func(ctx context.Context, table events.Table) error {
-			for row, err := range table.List(ctx, &events.RowOptions{DoneBefore: time.Unix(2, 0)}) {
+			for row, err := range table.List(ctx, &events.RowListOptions{DoneBefore: time.Unix(2, 0)}) {
 				return errors.Join(err, table.Delete(ctx, row.ID, row.Version))
 			}
 			return events.ErrNotFound

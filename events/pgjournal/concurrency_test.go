@@ -294,7 +294,7 @@ func TestWhatATransactionReadStaysTrueUntilItCommits(t *testing.T) {
 			return err
 		}, put},
 		"an empty chat": {func(ctx context.Context, tx *events.Tx, name string) error {
-			for _, err := range tx.Table("s", "t").List(ctx, &events.RowOptions{ChatID: name}) {
+			for _, err := range tx.Table("s", "t").List(ctx, &events.RowListOptions{ChatID: name}) {
 				return err
 			}
 			return events.ErrNotFound

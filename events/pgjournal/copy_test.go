@@ -111,7 +111,7 @@ func workThrough(t *testing.T, j *events.Journal) {
 		for _, rec := range leased[1:] {
 			err = errors.Join(err, tx.Ack(ctx, rec.Lease()))
 		}
-		for _, listErr := range tx.Table("s\x00", "t").List(ctx, &events.RowOptions{ChatID: "c"}) {
+		for _, listErr := range tx.Table("s\x00", "t").List(ctx, &events.RowListOptions{ChatID: "c"}) {
 			err = errors.Join(err, listErr)
 		}
 		_, purgeErr := tx.Purge(ctx, time.Date(2026, 2, 1, 0, 0, 0, 0, time.UTC), nil)

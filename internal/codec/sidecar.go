@@ -13,6 +13,25 @@ import (
 // OutboxSidecar is the sidecar that holds a bot's sends.
 const OutboxSidecar = "botwa.outbox"
 
+const outboxTable = "outbox"
+
+// OutboxTable returns the name of a scope's table in that sidecar.
+func OutboxTable(scope string) string {
+	if scope == "" {
+		return outboxTable
+	}
+	return outboxTable + ":" + scope
+}
+
+// OutboxScope is the reverse of OutboxTable.
+func OutboxScope(table string) (scope string, ok bool) {
+	scope, ok = strings.CutPrefix(table, outboxTable+":")
+	if !ok {
+		return "", table == outboxTable
+	}
+	return scope, scope != ""
+}
+
 // MaxRowVersion is the highest version that Node accepts in a row.
 const MaxRowVersion = 1<<53 - 1
 
@@ -207,9 +226,10 @@ func ParseEntryName(name string) (key RowKey, ok bool) {
 // NodeMayOwn reports whether a Node bot may be reading a table: an outbox whose
 // scope ends in the 16 hex digits that Node derives from a bot's ids.
 func NodeMayOwn(t driver.TableID) bool {
-	if t.Sidecar != OutboxSidecar || !strings.HasPrefix(t.Table, "outbox:") {
+	scope, ok := OutboxScope(t.Table)
+	if t.Sidecar != OutboxSidecar || !ok {
 		return false
 	}
-	last := t.Table[strings.LastIndexByte(t.Table, ':')+1:]
+	last := scope[strings.LastIndexByte(scope, ':')+1:]
 	return len(last) == 16 && strings.Trim(last, "0123456789abcdefABCDEF") == ""
 }

@@ -1,7 +1,6 @@
 package engine
 
 import (
-	"bytes"
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
@@ -19,17 +18,16 @@ const maxDepth = 500
 
 // encode returns a caller's value as compact JSON. A json.RawMessage stays as it is.
 func encode(value any) (json.RawMessage, error) {
-	var out bytes.Buffer
-	if raw, ok := value.(json.RawMessage); ok && len(raw) > 0 {
-		out.Write(raw)
-	} else if err := guard.Call(func() error {
-		encoder := json.NewEncoder(&out)
-		encoder.SetEscapeHTML(false)
-		return encoder.Encode(value)
-	}); err != nil {
-		return nil, err
+	text, _ := value.(json.RawMessage)
+	if len(text) == 0 {
+		if err := guard.Call(func() (err error) {
+			text, err = jsonx.Marshal(value)
+			return err
+		}); err != nil {
+			return nil, err
+		}
 	}
-	compact, depth, err := jsonx.Compact(out.String())
+	compact, depth, err := jsonx.Compact(string(text))
 	if err != nil {
 		return nil, err
 	}

@@ -37,7 +37,7 @@ func (s journalStore) Take(ctx context.Context, scope string, buckets []Bucket) 
 			return err
 		}
 		waits = waitsOf(t.levels, buckets, t.now)
-		for _, err := range t.table.List(ctx, &events.RowOptions{DoneBefore: t.now}) {
+		for _, err := range t.table.List(ctx, &events.RowListOptions{DoneBefore: t.now}) {
 			littered = true
 			return err
 		}
@@ -87,7 +87,7 @@ func (s journalStore) update(ctx context.Context, scope string, buckets []Bucket
 			return err
 		}
 		removed := 0
-		for row, err := range t.table.List(ctx, &events.RowOptions{DoneBefore: t.now}) {
+		for row, err := range t.table.List(ctx, &events.RowListOptions{DoneBefore: t.now}) {
 			if err == nil {
 				err = t.table.Delete(ctx, row.ID, row.Version)
 			}
