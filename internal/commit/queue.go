@@ -56,7 +56,7 @@ var calls = sync.Pool{New: func() any { return new(Call) }}
 // with it. Lead either takes a batch and sets each Err, or takes none and sets
 // only the leader's.
 func (q *Queue) Do(ctx context.Context, fn func(driver.Tx) error, lead func(*Call)) error {
-	c := calls.Get().(*Call) //nolint:errcheck // the pool holds nothing else
+	c := calls.Get().(*Call)
 	c.Ctx, c.Fn, c.Since, c.status = ctx, fn, time.Now(), queued
 	if q.await(c) {
 		lead(c)

@@ -52,9 +52,10 @@ func (l *logReader) isLeftover() bool {
 	}
 	seq := l.seq
 	for line := range codec.Lines(l.log.Text, true, nil) {
-		if line.Kind == codec.Damaged {
+		switch line.Kind {
+		case codec.Damaged:
 			_, _ = seq.Next(&codec.Line{Seq: seq.Last + 1})
-		} else if line.Kind == codec.Entry {
+		case codec.Entry:
 			if _, reason := seq.Next(line); reason == codec.ReasonLeftover {
 				l.Faults = append(l.Faults, l.where.at(line.Start, reason))
 				return true
