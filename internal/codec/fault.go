@@ -39,4 +39,4 @@ func syntaxFault(err error) *Fault {
 	return &Fault{syntax.Offset, "it is not JSON: " + syntax.Reason}
 }
 
-func isBlank(text string) bool { return strings.TrimLeft(text, " \t\r\n") == "" }
+const space = " \t\r\n"

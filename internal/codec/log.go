@@ -70,6 +70,7 @@ func Lines(text string, atStart bool, known Known) iter.Seq[*Line] {
 			yield(line)
 			return
 		}
+		content := len(strings.TrimRight(text, space)) // only white space follows
 		for line.End < len(text) {
 			*line = Line{Start: line.End, Delta: line.Delta}
 			rest := text[line.Start:]
@@ -78,7 +79,7 @@ func Lines(text string, atStart bool, known Known) iter.Seq[*Line] {
 			}
 			body, after, ended := strings.Cut(rest, "\n")
 			line.End = len(text) - len(after)
-			line.classify(strings.Trim(body, " \t\r"), after, ended, known)
+			line.classify(strings.Trim(body, " \t\r"), line.End >= content, ended, known)
 			if line.Kind == Torn {
 				line.End = len(text)
 			}
@@ -89,10 +90,10 @@ func Lines(text string, atStart bool, known Known) iter.Seq[*Line] {
 	}
 }
 
-func (l *Line) classify(body, after string, ended bool, known Known) {
+func (l *Line) classify(body string, last, ended bool, known Known) {
 	if body == "" {
 		// Node cuts off white space at the end, and refuses a line logged after it.
-		if l.Kind = Blank; isBlank(after) {
+		if l.Kind = Blank; last {
 			l.Kind = Torn
 		}
 		return
@@ -104,7 +105,7 @@ func (l *Line) classify(body, after string, ended bool, known Known) {
 		}
 	}
 	switch {
-	case !isBlank(after):
+	case !last:
 		l.Kind, l.Reason = Damaged, bad
 	case holdsTwoEntries(body):
 		l.Kind, l.Reason = Damaged, "several entries share this line; each must end in a newline (LF or CRLF)"

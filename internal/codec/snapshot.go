@@ -83,7 +83,7 @@ func ReadSnapshot(text string, put func(*driver.Record)) (Snapshot, []Fault) {
 }
 
 func unreadable(text string) string {
-	body := strings.TrimLeft(strings.TrimPrefix(text, BOM), " \t\r\n")
+	body := strings.TrimLeft(strings.TrimPrefix(text, BOM), space)
 	switch {
 	case body == "":
 		return "the file is empty, which no journal is"
