@@ -17,15 +17,19 @@ type logReader struct {
 	seq      codec.Sequence
 	leftover bool
 	older    *reader
+	// previous is the number of the last good entry.
+	previous int64
 	// excused is how many missing numbers the damaged lines just before account for.
 	excused int64
+	// folded is the offset up to which good entries show that the snapshot has the log.
+	folded int
 }
 
 func (r *reader) readLog() {
 	l := logReader{reader: r, where: cursor{file: &r.log}, older: &reader{Result: Result{State: state.New(0)}}}
 	// Without its logSeq, a damaged snapshot is best served by every entry.
 	l.seq = codec.NewSequence(r.head, r.snapshot.Exists && (r.head.HasLogSeq || !r.snapshotDamaged))
-	l.leftover = l.isLeftover()
+	l.leftover, l.folded = l.isLeftover(), l.foldedUpTo()
 	for line := range codec.Lines(r.log.Text, true, nil) {
 		switch line.Kind {
 		case codec.Entry:
@@ -65,6 +69,21 @@ func (l *logReader) isLeftover() bool {
 	return false
 }
 
+func (l *logReader) foldedUpTo() (offset int) {
+	for line := range codec.Lines(l.log.Text, true, nil) {
+		if line.Kind != codec.Entry {
+			continue
+		}
+		if line.Seq <= l.seq.LogSeq+1 {
+			offset = line.Start
+		}
+		if line.Seq > l.seq.LogSeq {
+			break
+		}
+	}
+	return offset
+}
+
 func (l *logReader) entry(line *codec.Line, offset int) {
 	l.LogEntries++
 	last := l.seq.Last
@@ -77,7 +96,7 @@ func (l *logReader) entry(line *codec.Line, offset int) {
 		l.lostEntries += missing
 		l.Losses = append(l.Losses, fmt.Sprintf("log entries %d to %d, which are not in the files", line.Seq-missing, line.Seq-1))
 	}
-	l.excused = 0
+	l.excused, l.previous = 0, line.Seq
 	l.apply(line.Delta, fresh, offset)
 }
 
@@ -91,14 +110,19 @@ func (l *logReader) apply(d *codec.Delta, fresh bool, offset int) {
 	}
 	for _, id := range d.Del {
 		to.State.Delete(id)
+		l.older.State.Delete(id)
 		delete(to.mentioned, id)
 	}
 	place := l.where.at(offset, "")
 	for _, v := range d.Set {
+		if to != l.older {
+			delete(l.older.sidecars.values, v.Name)
+		}
 		to.sidecars.set(v, func() Finding { return place }, to.lostEntries)
 	}
 	for _, name := range d.Unset {
 		delete(to.sidecars.values, name)
+		delete(l.older.sidecars.values, name)
 	}
 }
 
@@ -110,19 +134,22 @@ func (l *logReader) damaged(line *codec.Line) {
 	text := l.log.Text[line.Start:line.End]
 	// An entry whose newline was lost is whole, beside what it ran into.
 	rest, restAt := text, line.Start
-	for from := 0; strings.Count(text, entryStart) > 1; {
+	for from := 0; ; {
 		i := strings.Index(text[from:], entryStart)
 		if i < 0 {
 			break
 		}
 		start := from + i
 		s := jsonx.Scanner{Text: text, Pos: start}
-		from = start + 1
-		for inner := range codec.Lines(s.Value()+"\n", false, nil) {
+		value := s.Value()
+		if from = start + max(1, len(value)); value == "" || isNested(text, start, from) {
+			continue
+		}
+		for inner := range codec.Lines(value+"\n", false, nil) {
 			if inner.Kind == codec.Entry && inner.Seq > 0 {
 				l.lost(rest[:line.Start+start-restAt], restAt, nil)
-				l.entry(inner, line.Start)
-				rest, restAt, from = text[s.Pos:], line.Start+s.Pos, s.Pos
+				l.entry(inner, line.Start+start)
+				rest, restAt = text[from:], line.Start+from
 			}
 		}
 	}
@@ -130,6 +157,11 @@ func (l *logReader) damaged(line *codec.Line) {
 		line = nil
 	}
 	l.lost(rest, restAt, line)
+}
+
+// isNested reports whether a value stands where one inside a payload would.
+func isNested(text string, from, to int) bool {
+	return from > 0 && to < len(text) && strings.IndexByte(":[,", text[from-1]) >= 0 && strings.IndexByte(",]}", text[to]) >= 0
 }
 
 // lost gives up on a part of the log, which is a whole line unless line is nil.
@@ -142,7 +174,9 @@ func (l *logReader) lost(text string, offset int, line *codec.Line) {
 		l.LastSeq = max(l.LastSeq, line.Seq)
 	}
 	l.LastSeq = max(l.LastSeq, l.seq.Last+l.excused)
-	if l.seq.Last == l.seq.LogSeq && line != nil && line.HasSeq && line.Seq <= l.seq.LogSeq && !l.snapshotDamaged {
+	// The number may be what was damaged, so a neighbour must bear it out.
+	old := line != nil && line.HasSeq && line.Seq <= l.seq.LogSeq
+	if old && !l.snapshotDamaged && (offset < l.folded || l.previous > 0 && line.Seq == l.previous+l.excused) {
 		return // the snapshot has it
 	}
 	l.lostEntries++
@@ -151,7 +185,7 @@ func (l *logReader) lost(text string, offset int, line *codec.Line) {
 		return
 	}
 	// Node's lines have no checksum, so their whole records are as good as any.
-	l.apply(line.Delta, true, offset)
+	l.apply(line.Delta, !old, offset)
 }
 
 // addWhatLacks takes from older what the snapshot does not have.

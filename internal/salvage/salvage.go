@@ -157,7 +157,8 @@ func (r *reader) raiseTokens(now float64) {
 		delete(r.mentioned, record.ID)
 		token := max(record.Token, seen)
 		lost := r.lostEntries - r.lostBefore[record.ID]
-		if lost > 0 && (mentioned || !record.Finished() && !record.Dormant(now)) {
+		// A dead letter may have been replayed, and claimed, in what was lost.
+		if lost > 0 && (mentioned || record.State == driver.Dead || !record.Finished() && !record.Dormant(now)) {
 			token = max(token, token+lost*tokenMargin) // unless that overflows
 		}
 		if token == record.Token {
@@ -179,7 +180,7 @@ func (r *reader) raiseTokens(now float64) {
 }
 
 func (r *reader) put(record *driver.Record) {
-	if old := r.State.Put(record); old != nil && old.Token > record.Token && r.lostEntries > 0 {
+	if old := r.State.Put(record); old != nil && old.Token > record.Token && (r.lostEntries > 0 || r.snapshotDamaged) {
 		r.mentioned[record.ID] = max(r.mentioned[record.ID], old.Token)
 	}
 	if r.lostEntries > 0 {

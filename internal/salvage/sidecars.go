@@ -118,7 +118,8 @@ func (r *reader) addOlderSidecars(origins map[*driver.Row]*placed) {
 		for _, table := range sidecar.Tables {
 			id := driver.TableID{Sidecar: name, Table: table.Name}
 			for _, row := range table.Rows {
-				if kept := r.State.Row(id, row.ID); kept == nil || kept.Version < row.Version {
+				removed := r.sidecars.values[codec.RowKey{TableID: id, ID: row.ID}.EntryName()] != nil
+				if kept := r.State.Row(id, row.ID); kept == nil && !removed || kept != nil && kept.Version < row.Version {
 					r.State.SetRow(id, row.ID, row)
 				}
 			}

@@ -4,8 +4,8 @@ import (
 	"fmt"
 	"regexp"
 	"strings"
+	"sync"
 
-	"github.com/eventjournal/eventjournal/events/driver"
 	"github.com/eventjournal/eventjournal/internal/codec"
 	"github.com/eventjournal/eventjournal/internal/jsonx"
 )
@@ -22,6 +22,9 @@ func (r *reader) readSnapshot() {
 		r.sidecars.set(v, r.snapshotPlace(v.Name), 0)
 	}
 	if r.snapshotDamaged = len(faults) > 0; r.snapshotDamaged && !r.Foreign {
+		if r.head.HasLogSeq && !wholeLogSeq.MatchString(text) { // the damage may have changed its digits
+			r.head.LogSeq, r.head.HasLogSeq = 0, false
+		}
 		r.scavenge()
 	}
 }
@@ -29,10 +32,10 @@ func (r *reader) readSnapshot() {
 // snapshotPlace returns a function that finds a sidecar in the snapshot, which is
 // worth doing only for a fault.
 func (r *reader) snapshotPlace(name string) func() Finding {
-	return func() Finding {
+	return sync.OnceValue(func() Finding {
 		where := cursor{file: &r.snapshot}
 		return where.at(max(0, strings.LastIndex(r.snapshot.Text, jsonx.Quote(name))), "")
-	}
+	})
 }
 
 var (
@@ -40,6 +43,7 @@ var (
 	recordStart   = regexp.MustCompile(`\{\s*"(envelope|attempts)"\s*:`)
 	sidecarsStart = regexp.MustCompile(`"sidecars"\s*:\s*\{`)
 	logSeqMember  = regexp.MustCompile(`"logSeq"\s*:\s*(\d{1,15})\s*\}\s*$`)
+	wholeLogSeq   = regexp.MustCompile(`"logSeq"\s*:\s*\d+\s*[,}]`)
 	closed        = regexp.MustCompile(`(\]|\}|"logSeq"\s*:\s*\d+)\s*\}\s*$`)
 )
 
@@ -97,8 +101,8 @@ func (r *reader) scavengeRest(from, found int, where *cursor) {
 	}
 	gapEnd, sidecars := len(text), sidecarsStart.FindStringIndex(text[from:])
 	if sidecars != nil {
-		gapEnd = from + sidecars[0]
-		r.scavengeSidecars(from+sidecars[1]-1, where)
+		gapEnd, r.sidecars = from+sidecars[0], sidecarSet{} // the last one read may have been cut
+		r.scavengeSidecars(from+sidecars[1], where)
 	}
 	gap := strings.TrimSpace(text[from:gapEnd])
 	whole := sidecars != nil || closed.MatchString(text[max(0, len(text)-64):]) && !strings.Contains(gap, `"envelope"`)
@@ -108,7 +112,8 @@ func (r *reader) scavengeRest(from, found int, where *cursor) {
 		place := where.at(from, "")
 		r.Losses = append(r.Losses, fmt.Sprintf("%s from line %d (byte %d) on: any further events, and any sidecars; the file does not say how many",
 			place.Path, place.Line, place.Offset))
-	case found > 0 && !strings.HasPrefix(gap, "]"), strings.Contains(gap, `"eventId"`), found == 0 && !strings.Contains(gap, `"records"`):
+	case found > 0 && !strings.HasPrefix(gap, "]"), strings.Contains(gap, `"eventId"`), found == 0 && !strings.Contains(gap, `"records"`),
+		strings.LastIndexByte(gap, '{') > 0: // such as sidecars under a damaged key
 		r.lose(where.at(from, ""), text[from:gapEnd])
 	}
 }
@@ -116,78 +121,4 @@ func (r *reader) scavengeRest(from, found int, where *cursor) {
 func (r *reader) lose(place Finding, text string) {
 	r.mention(text)
 	r.Losses = append(r.Losses, fmt.Sprintf("%s line %d (byte %d): %d bytes", place.Path, place.Line, place.Offset, len(text)))
-}
-
-// scavengeSidecars reads the sidecars up to the damage, and the rows before it.
-func (r *reader) scavengeSidecars(start int, where *cursor) {
-	text := r.snapshot.Text
-	s := jsonx.Scanner{Text: text, Pos: start}
-	reached := start
-	for name := range s.Members() {
-		s.Peek()
-		from := s.Pos
-		v, err := codec.ScanNamedValue(&s, name)
-		if s.Err() != nil {
-			if tables, _ := readTables(text[from:]); tables != nil {
-				r.sidecars.set(codec.NamedValue{Name: strings.Clone(name), Sidecar: tables}, r.snapshotPlace(name), 0)
-			}
-			place := where.at(from, "")
-			r.Losses = append(r.Losses, fmt.Sprintf("%s line %d (byte %d): sidecar %q, apart from its rows before the damage, and any sidecars after it",
-				place.Path, place.Line, place.Offset, name))
-			return
-		}
-		if reached = s.Pos; err != nil || jsonx.IndexInvalidUTF8(text[from:s.Pos]) >= 0 || !jsonx.ValidString(name) {
-			r.Losses = append(r.Losses, fmt.Sprintf("sidecar %q", name))
-		} else {
-			r.sidecars.set(v, r.snapshotPlace(name), 0)
-		}
-	}
-	if s.Err() != nil {
-		place := where.at(reached, "")
-		r.Losses = append(r.Losses, fmt.Sprintf("%s from line %d (byte %d) on: any further sidecars", place.Path, place.Line, place.Offset))
-	}
-}
-
-// readTables returns the valid rows at the start of a set of tables, and describes
-// the others. It returns nil if there are no tables at all.
-func readTables(text string) (sidecar *driver.Sidecar, bad []string) {
-	s := jsonx.Scanner{Text: text}
-	for key := range s.Members() {
-		if key != "tables" || s.Peek() != '{' {
-			s.Value()
-			continue
-		}
-		sidecar = new(driver.Sidecar)
-		for name := range s.Members() {
-			table, faults := readTable(&s, strings.Clone(name))
-			sidecar.Tables, bad = append(sidecar.Tables, table), append(bad, faults...)
-		}
-	}
-	return sidecar, bad
-}
-
-func readTable(s *jsonx.Scanner, name string) (table driver.Table, bad []string) {
-	if table.Name = name; s.Peek() != '[' {
-		s.Value()
-		return table, []string{fmt.Sprintf("table %q is not a list of rows", name)}
-	}
-	places := map[string]int{}
-	for i := range s.Elements() {
-		row, err := codec.ScanRow(s)
-		if s.Err() != nil {
-			break
-		}
-		if err != nil {
-			bad = append(bad, fmt.Sprintf("table %q, row %d: %v", name, i+1, err))
-		} else if place, twice := places[row.ID]; twice {
-			bad = append(bad, fmt.Sprintf("table %q, row %d: %q is there twice, and the lower version is dropped", name, i+1, row.ID))
-			if row.Version >= table.Rows[place].Version {
-				table.Rows[place] = row
-			}
-		} else {
-			places[row.ID] = len(table.Rows)
-			table.Rows = append(table.Rows, row)
-		}
-	}
-	return table, bad
 }
