@@ -53,7 +53,7 @@ func (s *Store) takeTurn(ctx context.Context, since time.Time, fn func() error) 
 			return err
 		}
 	}
-	if err := s.gate.Enter(ctx); err != nil {
+	if err := s.enterHolding(ctx); err != nil {
 		s.mutex.Release()
 		return err
 	}
@@ -70,6 +70,17 @@ func (s *Store) takeTurn(ctx context.Context, since time.Time, fn func() error) 
 		s.mutex.Release()
 	}
 	return err
+}
+
+// enterHolding takes the gate while the lock is held. A View's function may have the
+// gate, and the heartbeat must not vouch for one that is stuck.
+func (s *Store) enterHolding(ctx context.Context) error {
+	if s.gate.TryEnter() {
+		return nil
+	}
+	s.mutex.Busy(time.Now())
+	defer s.mutex.Busy(time.Time{})
+	return s.gate.Enter(ctx)
 }
 
 // readAhead catches up while another process has the lock, which leaves less to do

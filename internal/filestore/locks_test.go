@@ -161,6 +161,28 @@ func TestAStuckUpdateDoesNotStopOtherProcesses(t *testing.T) {
 	require.Equal(t, []string{"other", "stuck"}, idsOnDisk(t, path))
 }
 
+func TestAStuckViewDoesNotStopOtherProcesses(t *testing.T) {
+	path := newPath(t)
+	cfg := filestore.Config{StaleLock: 300 * time.Millisecond}
+	stuck, other := open(t, path, cfg), open(t, path, cfg)
+	behind := make(chan error, 1)
+	require.NoError(t, stuck.View(t.Context(), func(context.Context, *events.Tx) error {
+		go func() { // it takes the lock, and then waits for this function
+			_, _, err := stuck.Append(t.Context(), event("behind"), nil)
+			behind <- err
+		}()
+		for start := time.Now(); time.Since(start) < patience; time.Sleep(time.Millisecond) {
+			if _, err := os.Stat(path + ".mutex"); err == nil {
+				break
+			}
+		}
+		_, _, err := other.Append(t.Context(), event("other"), nil)
+		return err
+	}))
+	require.NoError(t, <-behind)
+	require.Equal(t, []string{"other", "behind"}, idsOnDisk(t, path))
+}
+
 func TestACallCancelledWhileItWaitsChangesNothing(t *testing.T) {
 	path := newPath(t)
 	j := open(t, path, shared)
