@@ -2,6 +2,8 @@ package filestore
 
 import (
 	"log/slog"
+	"path/filepath"
+	"runtime"
 	"sync"
 	"time"
 
@@ -30,11 +32,20 @@ type watcher struct {
 // fallbackPoll is how often listeners look when the kernel will not tell us.
 const fallbackPoll = 50 * time.Millisecond
 
+// useKernel is false where fsnotify uses kqueue, as on macOS. There it keeps a descriptor
+// for every file in the folder, fails to start if one vanishes meanwhile, as F.mutex
+// does all the time, and can close a descriptor twice when the watch is removed.
+const useKernel = runtime.GOOS == "linux"
+
 // arm makes sure that changes from now on are signalled.
 func (w *watcher) arm() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.armed || w.polling {
+		return
+	}
+	if !useKernel {
+		w.startPolling()
 		return
 	}
 	var err error
@@ -49,9 +60,13 @@ func (w *watcher) arm() {
 	}
 	if w.armed = err == nil; !w.armed {
 		w.logger.Warn("cannot watch the journal's folder; polling instead", "path", w.folder.Dir, "error", err)
-		w.polling, w.closing = true, make(chan struct{})
-		w.done.Go(w.poll)
+		w.startPolling()
 	}
+}
+
+func (w *watcher) startPolling() {
+	w.polling, w.closing = true, make(chan struct{})
+	w.done.Go(w.poll)
 }
 
 func (w *watcher) relay(kernel *fsnotify.Watcher) {
@@ -61,7 +76,8 @@ func (w *watcher) relay(kernel *fsnotify.Watcher) {
 			if !ok {
 				return
 			}
-			if event.Name == w.folder.Log || event.Name == w.folder.Snapshot || event.Name == w.folder.PIDLock {
+			name := filepath.Clean(event.Name) // in the root folder it starts with two slashes
+			if name == w.folder.Log || name == w.folder.Snapshot || name == w.folder.PIDLock {
 				w.Signal()
 			}
 			if event.Name == w.folder.Dir || !w.Listening() {
