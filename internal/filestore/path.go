@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 
 	"github.com/eventjournal/eventjournal/events"
 	"github.com/eventjournal/eventjournal/internal/filelock"
@@ -143,7 +144,7 @@ func flushFolders(fsys vfs.FS, dir string) error {
 			err = fsys.SyncDir(parent)
 		}
 	}
-	if errors.Is(err, fs.ErrPermission) { // we cannot have created anything there
+	if errors.Is(err, fs.ErrPermission) || errors.Is(err, syscall.EROFS) { // we cannot have created anything there
 		return nil
 	}
 	return err

@@ -15,6 +15,7 @@ import (
 
 	"github.com/eventjournal/eventjournal/events"
 	"github.com/eventjournal/eventjournal/internal/filestore"
+	"github.com/eventjournal/eventjournal/internal/vfs"
 )
 
 func TestOddPathsWork(t *testing.T) {
@@ -182,4 +183,22 @@ func TestTwoUsersOfAGroupShareAJournal(t *testing.T) {
 		want = append(want, batch...)
 	}
 	require.Equal(t, want, idsOnDisk(t, path))
+}
+
+// sealedFS is mounted read-only above one folder, as the top of macOS's tree is.
+type sealedFS struct {
+	vfs.FS
+	writable string
+}
+
+func (s sealedFS) SyncDir(dir string) error {
+	if dir != s.writable {
+		return syscall.EROFS
+	}
+	return s.FS.SyncDir(dir)
+}
+
+func TestAReadOnlyFolderAboveTheJournalsIsNoObstacle(t *testing.T) {
+	path := newPath(t)
+	add(t, open(t, path, filestore.Config{FS: sealedFS{newSpy(t), filepath.Dir(path)}}), "a")
 }
