@@ -46,7 +46,7 @@ func checkPath(path string, mode access) error {
 }
 
 // journalExists reports whether there is a snapshot or a log, or the lock of a
-// journal that has been opened and not yet written to.
+// journal that Node has opened and not yet written to.
 func journalExists(path string) bool {
 	if target, err := os.Readlink(path); err == nil && !exists(path) {
 		if !filepath.IsAbs(target) {
@@ -54,7 +54,7 @@ func journalExists(path string) bool {
 		}
 		path = target
 	}
-	return exists(path) || exists(path+".log") || exists(path+".flock") || exists(path+".lock")
+	return exists(path) || exists(path+".log") || exists(path+".lock")
 }
 
 func exists(path string) bool {
