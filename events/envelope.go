@@ -71,7 +71,14 @@ func NewEnvelope(eventType string, payload any) (Envelope, error) {
 		return Envelope{}, err
 	}
 	env := Envelope{ID: id, Type: eventType}
-	if payload != nil {
+	if raw, ok := payload.(json.RawMessage); ok && len(raw) > 0 {
+		// However deep it is nested, it is for the journal's limits to refuse.
+		compact, _, err := jsonx.Compact(jsonx.View(raw))
+		if err != nil {
+			return Envelope{}, invalid("the payload is not one JSON value: %v", err)
+		}
+		env.Payload = json.RawMessage(compact)
+	} else if payload != nil {
 		if env.Payload, err = jsonx.Marshal(payload); err != nil {
 			return Envelope{}, fmt.Errorf("%w: the payload cannot be encoded as JSON: %w", ErrInvalid, err)
 		}

@@ -34,7 +34,7 @@ func (a *app) appendCommand() *cobra.Command {
 		env       events.Envelope
 		fromStdin bool
 	)
-	lines := feed[events.Envelope, appended]{label: "appending", parse: parseEnvelope, store: to.store}
+	lines := feed[events.Envelope, appended]{label: "appending", maxBytes: maxEnvelopeBytes, parse: parseEnvelope, store: to.store}
 	cmd := &cobra.Command{
 		Use:   "append FILE (--type T | --stdin)",
 		Short: "Append events, and print their ids",

@@ -18,12 +18,21 @@ const (
 	batchBytes = 4 << 20
 )
 
+// The most that is read as one object, so that an endless line cannot use up the memory.
+const (
+	// maxEnvelopeBytes has room for the largest payload, pretty-printed.
+	maxEnvelopeBytes = 48 << 20
+	// maxExportBytes has room for a whole outbox. It is the most that Node can read.
+	maxExportBytes = 512 << 20
+)
+
 // feed stores the objects on stdin in a journal, in input order. A transaction
 // takes whatever has been read while the last one was committed, so a file goes
 // in by the thousand and a slow pipe line by line, with no timer.
 type feed[T, R any] struct {
-	label string // for the progress line
-	tidy  tidier
+	label    string // for the progress line
+	maxBytes int    // in one object
+	tidy     tidier
 	// parse reads one object.
 	parse func(t *tidier, text string) (T, error)
 	// store adds one item. It may be called again for the same one.
@@ -37,6 +46,8 @@ type fedItem[T any] struct {
 	value      T
 	notes      []string
 	err        error
+	// taken, if set, is closed once the item is in a batch. Reading waits for that.
+	taken chan struct{}
 }
 
 func (f *feed[T, R]) flags(cmd *cobra.Command) {
@@ -61,6 +72,11 @@ func (f *feed[T, R]) run(ctx context.Context, a *app, j *events.Journal) error {
 		if len(batch) == 0 {
 			return err
 		}
+		for _, item := range batch {
+			if item.taken != nil {
+				close(item.taken)
+			}
+		}
 		err = f.commit(ctx, a, j, batch)
 		_ = a.out.Flush() // input is stored even if nobody reads on; the error sticks
 		if err != nil {
@@ -71,15 +87,21 @@ func (f *feed[T, R]) run(ctx context.Context, a *app, j *events.Journal) error {
 
 func (f *feed[T, R]) read(ctx context.Context, a *app, items chan<- fedItem[T]) {
 	defer close(items)
-	var item fedItem[T]
+	var (
+		item  fedItem[T]
+		ahead int // bytes read since the channel was last known to be empty
+	)
 	f.tidy.note = func(text string) { item.notes = append(item.notes, text) }
-	for object, err := range typed.Objects(a.in) {
+	for object, err := range typed.Objects(a.in, f.maxBytes) {
 		item = fedItem[T]{line: object.Line, size: len(object.Text), err: err}
 		if err == nil {
 			value, err := f.parse(&f.tidy, object.Text)
 			if item.value = value; err != nil {
 				item.err = &typed.LineError{Line: object.Line, Err: err}
 			}
+		}
+		if ahead += item.size; ahead >= batchBytes {
+			item.taken, ahead = make(chan struct{}), 0
 		}
 		select {
 		case items <- item:
@@ -88,6 +110,13 @@ func (f *feed[T, R]) read(ctx context.Context, a *app, items chan<- fedItem[T]) 
 		}
 		if item.err != nil {
 			return
+		}
+		if item.taken != nil {
+			select {
+			case <-item.taken:
+			case <-ctx.Done():
+				return
+			}
 		}
 	}
 }

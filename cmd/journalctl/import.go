@@ -31,7 +31,7 @@ type imported struct {
 }
 
 func (a *app) importCommand() *cobra.Command {
-	lines := feed[exportLine, imported]{label: "importing", tidy: tidier{exported: true}, parse: exportParser(), store: importLine}
+	lines := feed[exportLine, imported]{label: "importing", maxBytes: maxExportBytes, tidy: tidier{exported: true}, parse: exportParser(), store: importLine}
 	cmd := &cobra.Command{
 		Use:   "import FILE",
 		Short: "Add the records and sidecars of an export, from stdin",

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"unicode"
 
+	"github.com/eventjournal/eventjournal/events"
 	"github.com/eventjournal/eventjournal/internal/jsonx"
 )
 
@@ -33,11 +34,11 @@ func (e *LineError) Unwrap() error { return e.Err }
 // Objects yields the JSON objects in r, each as soon as it has been read. They may
 // stand one a line, be pretty-printed, or be the elements of an array, in UTF-8 or
 // UTF-16, with any line ends. An error is a [*LineError], and is the last thing
-// yielded.
-func Objects(r io.Reader) iter.Seq2[Object, error] {
+// yielded. One for an object of more than maxBytes matches [events.ErrTooLarge].
+func Objects(r io.Reader, maxBytes int) iter.Seq2[Object, error] {
 	return func(yield func(Object, error) bool) {
 		in, err := decoded(r)
-		s := splitter{in: in, line: 1}
+		s := splitter{in: in, line: 1, maxBytes: maxBytes}
 		for err == nil {
 			var object Object
 			if object, err = s.next(); err == nil && !yield(object, nil) {
@@ -55,6 +56,7 @@ func Objects(r io.Reader) iter.Seq2[Object, error] {
 // splitter finds where each object ends, and leaves its syntax to jsonx.
 type splitter struct {
 	in        *bufio.Reader
+	maxBytes  int
 	line      int
 	afterCR   bool
 	arrayLine int // where the array that is open began, or 0
@@ -110,6 +112,10 @@ func (s *splitter) object() (Object, error) {
 		}
 		if err != nil {
 			return Object{}, err
+		}
+		if len(s.buf) == s.maxBytes {
+			return Object{}, &LineError{line, fmt.Errorf("%w: the object that starts here goes on past the limit of %d bytes; see that it is closed, or store its data elsewhere and keep a reference",
+				events.ErrTooLarge, s.maxBytes)}
 		}
 		s.count(rune(c))
 		switch {

@@ -16,7 +16,7 @@ import (
 )
 
 func readAll(r io.Reader) (texts []string, err error) {
-	for object, err := range Objects(r) {
+	for object, err := range Objects(r, 1<<30) {
 		if err != nil {
 			return texts, err
 		}
