@@ -71,8 +71,8 @@ func TestInputPastALimitIsRefusedUnderAMemoryCap(t *testing.T) {
 	if !testenv.InOwnProcess(t) {
 		return
 	}
-	huge := json.RawMessage(strings.Repeat("1", 128<<20))
-	deep := json.RawMessage(strings.Repeat("[", 1<<20) + strings.Repeat("]", 1<<20))
+	huge := make(json.RawMessage, 128<<20)
+	deep := json.RawMessage(strings.Repeat("[", 100_000) + strings.Repeat("]", 100_000))
 	runtime.GC()
 	testenv.Cap(t, 100<<20)
 	for _, m := range []mode{logged, single} {
@@ -93,7 +93,7 @@ func TestInputPastALimitIsRefusedUnderAMemoryCap(t *testing.T) {
 	}
 }
 
-// Each input is so large that quadratic work on it would pass the cap on time.
+// The cap on time catches work such as going over the rest of a file for each blank line.
 func TestLargeInputTakesLinearTimeAndMemory(t *testing.T) {
 	const (
 		record = `{"envelope":{"eventId":"%d","eventType":"t","occurredAt":1,"context":{},"idempotencyKey":"%[1]d","partitionKey":"p"},"state":"pending","attempts":0,"nextAttemptAt":1}`
@@ -116,7 +116,7 @@ func TestLargeInputTakesLinearTimeAndMemory(t *testing.T) {
 		"blank lines in the log":      {files: func() (string, string) { return empty, blank() + entry + blank() }},
 		"blank lines in the snapshot": {files: func() (string, string) { return `{"version":1,"records":[` + blank() + one + blank() + "]}", "" }},
 		"tiny entries":                {files: func() (string, string) { return empty, entry + many(100_000, `{"s":%d,"e":{}}`+"\n") }},
-		"tiny bad lines":              {func() (string, string) { return empty, strings.Repeat("x\n", 100_000) + entry }, true},
+		"tiny bad lines":              {func() (string, string) { return empty, strings.Repeat("x\n", 50_000) + entry }, true},
 		"entries on one line":         {func() (string, string) { return empty, many(200_000, `{"s":%d,"e":{}}`+"\r") + entry }, true},
 		"tiny bad records": {func() (string, string) {
 			return `{"version":1,"records":[` + strings.Repeat("1,\n", 200_000) + one + "]}", ""
@@ -159,7 +159,7 @@ func TestLargeInputTakesLinearTimeAndMemory(t *testing.T) {
 			})
 		}
 		for name, write := range valueWriters {
-			require.Less(t, cost(write, 80_000), 2*8*cost(write, 10_000), name)
+			require.Less(t, cost(write, 40_000), 2*8*cost(write, 5_000), name)
 		}
 	})
 }

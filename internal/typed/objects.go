@@ -2,6 +2,7 @@ package typed
 
 import (
 	"bufio"
+	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -106,6 +107,9 @@ func (s *splitter) object() (Object, error) {
 	s.buf, s.open = append(s.buf[:0], '{'), append(s.open[:0], '{')
 	var inString, escaped bool
 	for last := byte('{'); len(s.open) > 0; {
+		if inString && !escaped {
+			s.takePlainText()
+		}
 		c, err := s.in.ReadByte()
 		if errors.Is(err, io.EOF) {
 			break
@@ -144,6 +148,16 @@ func (s *splitter) object() (Object, error) {
 		return Object{}, &LineError{line, err}
 	}
 	return Object{Line: line, Text: text}, nil
+}
+
+// takePlainText takes what has arrived of a string, up to a byte that needs a look.
+func (s *splitter) takePlainText() {
+	text, _ := s.in.Peek(min(s.in.Buffered(), s.maxBytes-len(s.buf))) // neither call can fail on what is buffered
+	if i := bytes.IndexAny(text, "\"\\\r\n"); i >= 0 {
+		text = text[:i]
+	}
+	s.buf = append(s.buf, text...)
+	_, _ = s.in.Discard(len(text))
 }
 
 // JSON checks that text is one JSON value, and returns it compact. An error shows
