@@ -49,6 +49,15 @@ func (f *Folder) Own(name string) string { return f.Snapshot + ".go-" + name }
 
 func (f *Folder) tokenPath(handle string) string { return f.Own(handle + ".token") }
 
+// Stat returns what the journal's two names stand for now. The order matters: a
+// compaction replaces the snapshot first, so one that has replaced the log is never missed.
+func (f *Folder) Stat() (snapshot, log vfs.Info, err error) {
+	if log, err = f.FS.Stat(f.Log); err == nil {
+		snapshot, err = f.FS.Stat(f.Snapshot)
+	}
+	return snapshot, log, err
+}
+
 // SnapshotAccess returns the mode and owner that the journal has, or is to have.
 func (f *Folder) SnapshotAccess() (vfs.Access, error) {
 	for _, path := range [...]string{f.Snapshot, f.Log} {

@@ -213,3 +213,29 @@ func TestADeleteAndAppendInOneCommitReadsTheSameEverywhere(t *testing.T) {
 	require.ElementsMatch(t, lines("a b"), ids(t, j))
 	require.Equal(t, ids(t, j), idsOnDisk(t, path))
 }
+
+// It is the race detector that makes this test fail.
+func TestEveryKindOfCallIsSafeWhileTheFilesAreReloaded(t *testing.T) {
+	path := newPath(t)
+	j := open(t, path, filestore.Config{NoSync: true, CompactEvery: 2, LockTimeout: patience})
+	rewriter := open(t, path, filestore.Config{NoSync: true, NoAppendLog: true, LockTimeout: patience})
+	add(t, j, "a")
+	ctx := t.Context()
+	var callers sync.WaitGroup
+	for _, call := range []func() error{
+		func() error { return rewriter.Replay(ctx, "a", nil) },
+		func() error { return j.Replay(ctx, "a", nil) },
+		func() error { return j.Compact(ctx) },
+		func() error { return j.Wait(ctx, nil) },
+		func() error { _, err := j.Stats(ctx); return err },
+		func() error { _, err := j.Get(ctx, "a"); return err },
+	} {
+		callers.Go(func() {
+			for range 100 {
+				assert.NoError(t, call())
+				time.Sleep(time.Millisecond)
+			}
+		})
+	}
+	callers.Wait()
+}

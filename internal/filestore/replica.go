@@ -136,17 +136,8 @@ func (r *replica) catchUp() error {
 	return errUnsettled
 }
 
-// names returns what the two names stand for now. The order matters: a compaction
-// replaces the snapshot first, so one that has replaced the log is never missed.
-func (r *replica) names() (snapshot, log vfs.Info, err error) {
-	if log, err = r.cfg.FS.Stat(r.folder.Log); err == nil {
-		snapshot, err = r.cfg.FS.Stat(r.folder.Snapshot)
-	}
-	return snapshot, log, err
-}
-
 func (r *replica) moved() bool {
-	snapshot, log, err := r.names()
+	snapshot, log, err := r.folder.Stat()
 	return err == nil && (!snapshot.Unchanged(r.snapshot.opened()) || log.ID != r.log.opened().ID)
 }
 
@@ -157,7 +148,7 @@ func (r *replica) advance() (current bool, err error) {
 			return false, err
 		}
 	}
-	snapshot, log, err := r.names()
+	snapshot, log, err := r.folder.Stat()
 	if err != nil {
 		return false, err
 	}

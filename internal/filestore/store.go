@@ -176,7 +176,7 @@ func (s *Store) Notify(c chan<- struct{}) (stop func()) {
 
 // Info implements [events.Store].
 func (s *Store) Info(context.Context) (driver.Info, error) {
-	snapshot, log, err := s.replica.names()
+	snapshot, log, err := s.folder.Stat()
 	return driver.Info{Shared: !s.cfg.Exclusive, SnapshotBytes: snapshot.Size, LogBytes: log.Size}, err
 }
 
