@@ -84,14 +84,20 @@ func (a *app) printRepair(path string, r *salvage.Result, kept string) error {
 
 func (a *app) printLosses(r *salvage.Result) {
 	a.printFindings(r)
-	for _, part := range []struct {
-		label string
-		items []string
-	}{{"lost", r.Losses}, {"lost event", r.LostEvents}, {"may run again", r.RunAgain}, {"may be sent again", r.SendAgain}} {
-		for _, item := range part.items {
-			a.out.Line("%s: %s", part.label, item)
+	list := func(label string, items []string, most int) {
+		for _, item := range items[:min(len(items), most)] {
+			a.out.Line("%s: %s", label, item)
+		}
+		if len(items) > most {
+			a.out.Line("%s: %d more, which --json lists", label, len(items)-most)
 		}
 	}
+	// One lost line puts a whole backlog in doubt, which must not bury what was lost.
+	const mostInDoubt = 20
+	list("lost", r.Losses, len(r.Losses))
+	list("lost event", r.LostEvents, len(r.LostEvents))
+	list("may run again", r.RunAgain, mostInDoubt)
+	list("may be sent again", r.SendAgain, len(r.SendAgain))
 	if len(r.Losses) == 0 {
 		a.out.Line("nothing is lost")
 	}
