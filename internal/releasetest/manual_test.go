@@ -3,6 +3,7 @@
 package releasetest
 
 import (
+	"crypto/rand"
 	"io/fs"
 	"os"
 	"os/exec"
@@ -37,7 +38,7 @@ func files(t *testing.T, ending string) map[string]string {
 	return found
 }
 
-var fence = regexp.MustCompile("(?ms)^```(\\w*)\n(.*?)^```$")
+var fence = regexp.MustCompile("(?ms)^ *```(\\w*)\n(.*?)^ *```$")
 
 func blocks(page, language string) (found []string) {
 	for _, match := range fence.FindAllStringSubmatch(page, -1) {
@@ -109,7 +110,7 @@ func TestEveryShellCommandRuns(t *testing.T) {
 		t.Run(path, func(t *testing.T) {
 			env := env
 			if strings.Contains(script, "$DATABASE_URL") {
-				env = append(env, "DATABASE_URL="+testenv.Variable(t, "EVENTJOURNAL_TEST_POSTGRES_URL", "a PostgreSQL server's URL")+"&journal="+filepath.Base(filepath.Dir(bin)))
+				env = append(env, "DATABASE_URL="+testenv.Variable(t, "EVENTJOURNAL_TEST_POSTGRES_URL", "a PostgreSQL server's URL")+"&journal="+rand.Text())
 			}
 			run(t, filepath.Dir(testenv.Golden(t, "v2-bot")), env, "sh", "-exc", goStandIn+script)
 		})
