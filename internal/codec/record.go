@@ -159,7 +159,7 @@ func ownString(raw string) (string, bool) {
 	return strings.Clone(s), ok
 }
 
-// States lists every state.
+// States lists every state, the unfinished ones first. Package state indexes by this order.
 var States = [...]driver.State{driver.Pending, driver.Processing, driver.Failed, driver.Done, driver.Dead}
 
 func parseState(raw string) (driver.State, bool) {

@@ -25,7 +25,7 @@ func (s *Store) locked(ctx context.Context, since time.Time, fn func() error) er
 	})
 }
 
-// lockedAnyhow is locked for a caller that can deal with damaged files itself.
+// lockedAnyhow is locked for a caller that decides by itself whether and how to catch up.
 func (s *Store) lockedAnyhow(ctx context.Context, since time.Time, fn func() error) error {
 	if err := s.turn.Enter(ctx); err != nil {
 		return err

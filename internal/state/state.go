@@ -10,6 +10,7 @@ import (
 	"github.com/tidwall/btree"
 
 	"github.com/eventjournal/eventjournal/events/driver"
+	"github.com/eventjournal/eventjournal/internal/codec"
 )
 
 type record = driver.Record
@@ -42,9 +43,9 @@ type channel struct {
 	claims      *claims                    // nil until someone claims
 }
 
-// The unfinished states come first.
-var states = [...]driver.State{driver.Pending, driver.Processing, driver.Failed, driver.Done, driver.Dead}
+var states = codec.States
 
+// These are places in states.
 const processing, done, dead = 1, 3, 4
 
 // New returns an empty state, with room for about this many records.
