@@ -60,7 +60,7 @@ func (r *runner) start(a *attempt, leasedAt time.Time) {
 // the time given. A very short lease gets a second, so that one slow flush does not
 // interrupt it; the journal's fencing does not depend on this.
 func (r *runner) patience(leasedAt time.Time) time.Duration {
-	return max(r.opts.Lease, time.Second) - time.Since(leasedAt)
+	return max(max(r.opts.Lease, time.Second)-time.Since(leasedAt), time.Nanosecond)
 }
 
 func (r *runner) handle(ctx context.Context, a *attempt) {

@@ -45,7 +45,7 @@ type loopState struct {
 // them. It returns once the worker is stopping and holds nothing.
 func (r *runner) loop() {
 	defer r.seat.update(false, false)
-	timer := time.NewTimer(0)
+	timer := time.NewTimer(time.Hour) // sleep sets it
 	defer timer.Stop()
 	for {
 		r.gather()
@@ -274,7 +274,7 @@ func (r *runner) sleep(timer *time.Timer) {
 	}
 
 	if timer.Stop(); !wakeAt.IsZero() {
-		timer.Reset(time.Until(wakeAt))
+		timer.Reset(max(time.Until(wakeAt), time.Nanosecond))
 	}
 	var stopping <-chan struct{}
 	if r.ctx.Err() == nil || len(r.held) == 0 {

@@ -23,6 +23,11 @@ func Delay(first, limit time.Duration, failure int) time.Duration {
 
 // Sleep waits for d, and reports whether ctx is still alive afterwards.
 func Sleep(ctx context.Context, d time.Duration) bool {
+	// No timer of ours is due when it is set. In a synctest bubble, two of those that fire
+	// at once share the race detector's context, and crash the test (Go 1.26).
+	if d <= 0 {
+		return ctx.Err() == nil
+	}
 	timer := time.NewTimer(d)
 	defer timer.Stop()
 	select {

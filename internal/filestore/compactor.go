@@ -132,7 +132,7 @@ func (c *compactor) rest(ctx context.Context, wait time.Duration) bool {
 		cut  chan struct{}
 	}{{least, nil}, {wait - least, c.urgent}} {
 		select {
-		case <-time.After(step.wait):
+		case <-time.After(max(step.wait, time.Nanosecond)):
 		case <-step.cut:
 		case <-ctx.Done():
 			return false

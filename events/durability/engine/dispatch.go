@@ -39,7 +39,7 @@ func (e *Engine) dispatch(ctx context.Context) error {
 		}
 	})
 	e.orphans.Store(true)
-	timer := time.NewTimer(0)
+	timer := time.NewTimer(time.Nanosecond)
 	defer timer.Stop()
 	for {
 		select {
