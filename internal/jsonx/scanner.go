@@ -162,8 +162,14 @@ func (s *Scanner) key() (body string, escaped bool) {
 
 // Value consumes the next value and returns its text, or "" after an error.
 func (s *Scanner) Value() string {
-	s.Peek()
+	first := s.Peek()
 	start := s.Pos
+	if first == '"' { // as most values are
+		if s.skipString(); s.err != nil {
+			return ""
+		}
+		return s.Text[start:s.Pos]
+	}
 	closers := make([]byte, 0, 32)
 	for s.err == nil {
 		switch c := s.Peek(); c {
@@ -260,7 +266,12 @@ func (s *Scanner) skipDigits(want string) {
 
 // skipString consumes the string whose opening quote is at Pos.
 func (s *Scanner) skipString() (escaped bool) {
-	for s.Pos++; s.err == nil; {
+	end := indexSpecial(s.Text, s.Pos+1)
+	if end < len(s.Text) && s.Text[end] == '"' {
+		s.Pos = end + 1
+		return false
+	}
+	for s.Pos = end; s.err == nil; {
 		s.Pos = indexSpecial(s.Text, s.Pos)
 		switch {
 		case s.takeByte('"'):

@@ -14,6 +14,14 @@ var (
 	escapes   = [256]byte{'"': '"', '\\': '\\', '\b': 'b', '\f': 'f', '\n': 'n', '\r': 'r', '\t': 't'}
 )
 
+// isPlain has the bytes that stand for themselves in a string, whatever is around them.
+var isPlain = func() (plain [256]bool) {
+	for c := ' '; c < utf8.RuneSelf; c++ {
+		plain[c] = escapes[c] == 0
+	}
+	return plain
+}()
+
 // String decodes a value that a Scanner returned, if it is a string. The result
 // shares raw's memory unless it had escapes.
 func String(raw string) (s string, ok bool) {
@@ -111,7 +119,11 @@ func IndexInvalidUTF8(s string) int {
 // AppendString appends s as JSON.stringify would write it. A byte that is not
 // UTF-8 becomes U+FFFD; use ValidString first where that matters.
 func AppendString(b []byte, s string) []byte {
-	b = append(b, '"')
+	plain := 0
+	for plain < len(s) && isPlain[s[plain]] {
+		plain++
+	}
+	b, s = append(append(b, '"'), s[:plain]...), s[plain:]
 	for s != "" {
 		n := indexSpecial(s, 0)
 		b = appendText(b, s[:n])
