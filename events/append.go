@@ -2,11 +2,9 @@ package events
 
 import (
 	"context"
-	"strings"
 	"time"
 
 	"github.com/eventjournal/eventjournal/events/driver"
-	"github.com/eventjournal/eventjournal/internal/codec"
 	"github.com/eventjournal/eventjournal/internal/jsonx"
 )
 
@@ -29,6 +27,7 @@ func (j *Journal) Append(ctx context.Context, env Envelope, opts *AppendOptions)
 	if err := a.check(&j.limits); err != nil {
 		return Record{}, false, err
 	}
+	a.draft.prepare(&a.env)
 	return a.outcome(j.write(ctx, a.apply))
 }
 
@@ -48,6 +47,7 @@ func (tx *Tx) Append(_ context.Context, env Envelope, opts *AppendOptions) (rec 
 type appending struct {
 	env    Envelope
 	opts   AppendOptions
+	draft  draft
 	stored *driver.Record
 	added  bool
 }
@@ -91,11 +91,7 @@ func (a *appending) apply(tx *Tx) (err error) {
 }
 
 func (a *appending) pending(now float64) (*driver.Record, error) {
-	env := a.env
-	if env.OccurredAt.IsZero() {
-		env.OccurredAt = jsonx.Time(now)
-	}
-	r, err := env.record()
+	r, err := a.draft.take(&a.env, now)
 	if err != nil {
 		return nil, invalid("%v", err)
 	}
@@ -105,33 +101,6 @@ func (a *appending) pending(now float64) (*driver.Record, error) {
 		r.NextAttemptAt = jsonx.Millis(a.opts.DueAt)
 	}
 	return r, nil
-}
-
-// record returns a record that holds only the envelope, which is complete.
-func (e Envelope) record() (*driver.Record, error) {
-	if e.source != "" {
-		return codec.NewRecord(e.appendJSON(nil))
-	}
-	payload := e.Payload
-	e.Payload = nil
-	head := e.appendFields(make([]byte, 0, 512))
-	if len(payload) > 0 {
-		head = append(head[:len(head)-1], `,"payload":`...)
-	} else {
-		head = head[:len(head)-1]
-	}
-	text := string(head) + string(payload) + "}"
-	// The indexed fields share the text's memory where they can.
-	share := func(field string) string {
-		if i := strings.Index(text[:len(head)], field); i >= 0 {
-			return text[i : i+len(field)]
-		}
-		return strings.Clone(field)
-	}
-	return &driver.Record{
-		Envelope: text, ID: share(e.ID), Key: share(e.IdempotencyKey), Type: share(e.Type), Partition: share(e.PartitionKey),
-		OccurredAt: jsonx.Millis(e.OccurredAt),
-	}, nil
 }
 
 func (a *appending) outcome(err error) (Record, bool, error) {

@@ -157,6 +157,11 @@ func (e *Envelope) appendJSON(b []byte) []byte {
 func (e *Envelope) sameTime(other *Envelope) bool { return e.OccurredAt.Equal(other.OccurredAt) }
 
 func (e *Envelope) appendFields(b []byte) []byte {
+	return e.appendEnd(e.appendIDs(e.appendStart(b)))
+}
+
+// appendStart appends the members up to occurredAt.
+func (e *Envelope) appendStart(b []byte) []byte {
 	b = jsonx.AppendString(append(b, `{"eventId":`...), e.ID)
 	b = jsonx.AppendString(append(b, `,"eventType":`...), e.Type)
 	if e.SchemaVersion != 0 {
@@ -165,6 +170,11 @@ func (e *Envelope) appendFields(b []byte) []byte {
 	if !e.OccurredAt.IsZero() {
 		b = jsonx.AppendFloat(append(b, `,"occurredAt":`...), jsonx.Millis(e.OccurredAt))
 	}
+	return b
+}
+
+// appendIDs appends those between occurredAt and the payload.
+func (e *Envelope) appendIDs(b []byte) []byte {
 	b = append(b, `,"context":{`...)
 	for i, id := range e.Context.ids() {
 		if i < requiredContextIDs || *id != "" {
@@ -177,9 +187,14 @@ func (e *Envelope) appendFields(b []byte) []byte {
 		b = jsonx.AppendString(append(b, `,"causationId":`...), e.CausationID)
 	}
 	b = jsonx.AppendString(append(b, `,"idempotencyKey":`...), e.IdempotencyKey)
-	b = jsonx.AppendString(append(b, `,"partitionKey":`...), e.PartitionKey)
+	return jsonx.AppendString(append(b, `,"partitionKey":`...), e.PartitionKey)
+}
+
+const payloadKey = `,"payload":`
+
+func (e *Envelope) appendEnd(b []byte) []byte {
 	if len(e.Payload) > 0 {
-		b = append(append(b, `,"payload":`...), e.Payload...)
+		b = append(append(b, payloadKey...), e.Payload...)
 	}
 	return append(b, '}')
 }
