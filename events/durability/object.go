@@ -70,6 +70,15 @@ func (o object) getJSON(key string) json.RawMessage {
 	return nil
 }
 
+// child returns a member that is an object.
+func (o object) child(key string) (object, bool) {
+	if value := o.get(key); strings.HasPrefix(value, "{") {
+		child, err := parseObject(value)
+		return child, err == nil
+	}
+	return nil, false
+}
+
 func (o *object) set(key, value string) {
 	if i := o.index(key); i >= 0 {
 		(*o)[i].value = value

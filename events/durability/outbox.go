@@ -79,6 +79,10 @@ func checkLease(o *events.LeaseOptions) error {
 
 // Put records a send, and returns it once it is durable. If its key is known,
 // nothing changes: Put returns the existing send, and added is false.
+//
+// A send that would leave less than 512 bytes of the journal's MaxPayloadBytes for its
+// outcome is [events.ErrTooLarge]. An error or a reference that does not fit later is
+// shortened, or else left out.
 func (o *Outbox) Put(ctx context.Context, n NewSend, opts *PutOptions) (send Send, added bool, err error) {
 	p := orZero(opts)
 	members, err := n.members()

@@ -106,3 +106,49 @@ func TestAnUnreadableSendIsNamedAndCanBeDiscarded(t *testing.T) {
 		require.NoError(t, err)
 	}
 }
+
+func TestASendThatWasRecordedCanTakeEveryOutcome(t *testing.T) {
+	const limit = 4096
+	long := strings.Repeat("x", 1000)
+	for name, c := range map[string]struct{ owner, id, native, failure, wantRef string }{
+		"small":        {"bot", "7", "n", "no", `{"id":"7","chatId":"c","native":"n"}`},
+		"long details": {"bot", "7", long, long, `{"id":"7","chatId":"c"}`},
+		"all long":     {long, long, long, strings.Repeat("\x00", 1000), ""},
+	} {
+		t.Run(name, func(t *testing.T) {
+			ctx := t.Context()
+			box := backendOver(t, nil)(memjournal.New(&memjournal.Options{Limits: events.Limits{MaxPayloadBytes: limit}})).Outbox()
+			var content json.RawMessage
+			for size, added := limit, false; !added; size-- { // the largest that is accepted
+				var err error
+				content = json.RawMessage(`"` + strings.Repeat("x", size) + `"`)
+				if _, added, err = box.Put(ctx, durability.NewSend{Key: "k", ChatID: "c", Content: content}, nil); !added {
+					require.ErrorIs(t, err, events.ErrTooLarge)
+				}
+			}
+			begin := func() durability.Lease {
+				send, ok, err := box.Begin(ctx, "k", &events.LeaseOptions{Owner: c.owner})
+				require.NoError(t, err)
+				require.True(t, ok)
+				return send.Lease()
+			}
+			cause := durability.SendError{Code: json.RawMessage("503"), Message: c.failure}
+			send, err := box.MarkFailed(ctx, begin(), cause, nil)
+			require.NoError(t, err)
+			if c.wantRef != "" {
+				require.ErrorContains(t, send.LastError, "(503): "+c.failure[:2])
+			}
+			_, err = box.ResolveAmbiguous(ctx, begin(), durability.Unknown, &cause)
+			require.NoError(t, err)
+			require.NoError(t, box.Retry(ctx, "k", nil))
+			_, err = box.MarkSent(ctx, begin(), json.RawMessage(`{"id":"`+c.id+`","chatId":"c","native":"`+c.native+`"}`))
+			require.NoError(t, err)
+
+			send, err = box.Get(ctx, "k")
+			require.NoError(t, err)
+			require.Equal(t, durability.Sent, send.State)
+			require.Equal(t, content, send.Content)
+			require.Equal(t, c.wantRef, string(send.Ref))
+		})
+	}
+}

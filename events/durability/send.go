@@ -3,6 +3,7 @@ package durability
 import (
 	"cmp"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"math"
 	"slices"
@@ -226,16 +227,46 @@ func (s *stored) finish(state SendState, now float64) {
 	s.setNumber("completedAt", now)
 }
 
-// save writes s as the next version of its row.
+// save writes s as the next version of its row. A send that was accepted must be able
+// to finish, so what has been added to it since gives way to the store's limits.
 func (s *stored) save(t table) error {
+	err := s.write(t)
+	if s.row.Version > 0 && errors.Is(err, events.ErrTooLarge) {
+		s.abridge()
+		if err = s.write(t); errors.Is(err, events.ErrTooLarge) {
+			s.remove("lastError", "result", "owner")
+			err = s.write(t)
+		}
+	}
+	return err
+}
+
+// abridge keeps only the start of the error's message, and the reference's ids.
+func (s *stored) abridge() {
+	if cause, ok := s.child("lastError"); ok {
+		cause.setString("message", clip.Bytes(cause.getString("message"), outcomeRoom/4))
+		s.set("lastError", cause.text())
+	}
+	result, _ := s.child("result")
+	if ref, ok := result.child("ref"); ok {
+		ref = slices.DeleteFunc(ref, func(m member) bool { return m.key != "id" && m.key != "chatId" })
+		result.set("ref", ref.text())
+		s.set("result", result.text())
+	}
+}
+
+func (s *stored) write(t table) error {
 	row := driver.Row{Seq: s.row.Seq, ID: s.row.ID, Value: s.text(), Version: s.row.Version + 1}
 	if s.state().open() {
 		row.Due, row.HasDue, row.Chat, row.CreatedAt = s.dueAt(), true, s.chat(), s.number("createdAt")
 	} else if row.Done, row.HasDone = jsonx.Float(s.get("completedAt")); !row.HasDone {
 		row.Done, row.HasDone = s.number("createdAt"), true
 	}
+	if err := t.put(&row); err != nil {
+		return err
+	}
 	s.row = row
-	return t.put(&row)
+	return nil
 }
 
 func (s *stored) public(scope string) Send {
@@ -256,14 +287,6 @@ func (s *stored) public(scope string) Send {
 		send.LastError = &SendError{Message: text}
 	}
 	return send
-}
-
-func (s *stored) child(key string) (object, bool) {
-	if value := s.get(key); strings.HasPrefix(value, "{") {
-		o, err := parseObject(value)
-		return o, err == nil
-	}
-	return nil, false
 }
 
 func sendError(key string, err error) error { return fmt.Errorf("send %q: %w", key, err) }

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"iter"
+	"strings"
 
 	"github.com/eventjournal/eventjournal/events"
 	"github.com/eventjournal/eventjournal/events/driver"
@@ -102,8 +103,17 @@ func (t journalTable) list(q driver.RowQuery) iter.Seq2[*driver.Row, error] {
 	}
 }
 
+// outcomeRoom is how far under the journal's size limit a new send must stay, so that
+// its leases and its outcome can be written.
+const outcomeRoom = 512
+
 func (t journalTable) put(r *driver.Row) error {
-	row := events.Row{ID: r.ID, Value: json.RawMessage(r.Value), Version: r.Version - 1}
+	row := events.Row{ID: r.ID, Version: r.Version - 1}
+	if row.Version == 0 { // the journal counts white space against its limit, and does not store it
+		row.Value = json.RawMessage(r.Value + strings.Repeat(" ", outcomeRoom))
+	} else {
+		row.Value = json.RawMessage(r.Value)
+	}
 	if r.HasDue {
 		row.Due = jsonx.Time(r.Due)
 	}
