@@ -14,6 +14,7 @@ import (
 	"github.com/eventjournal/eventjournal/events/durability"
 	"github.com/eventjournal/eventjournal/events/durability/crashtest"
 	"github.com/eventjournal/eventjournal/events/durability/engine"
+	"github.com/eventjournal/eventjournal/events/durability/throttle"
 	"github.com/eventjournal/eventjournal/events/memjournal"
 )
 
@@ -158,4 +159,13 @@ func TestAMisspeltWriteIsRefused(t *testing.T) {
 	_, err := crashtest.Start(memjournal.NewStore(nil), new(crashtest.Provider), &crashtest.Options{Crash: crashtest.Crash{At: "outbox.marksent"}})
 	require.ErrorIs(t, err, events.ErrInvalid)
 	require.ErrorContains(t, err, "outbox.markSent")
+}
+
+func TestAStatusMeansWhatARealResponseWould(t *testing.T) {
+	for code, want := range map[int]throttle.Class{
+		403: throttle.Permanent, 408: throttle.Retryable, 429: throttle.RateLimited,
+		501: throttle.Permanent, 503: throttle.Retryable, 504: throttle.Ambiguous,
+	} {
+		require.Equal(t, want, throttle.Classify(crashtest.Status(code).Err).Class, "HTTP %d", code)
+	}
 }

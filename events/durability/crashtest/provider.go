@@ -2,7 +2,6 @@ package crashtest
 
 import (
 	"context"
-	"fmt"
 	"net/http"
 	"slices"
 	"strconv"
@@ -36,16 +35,10 @@ func RateLimit(wait time.Duration) Fault {
 	return Fault{Err: &throttle.Error{Class: throttle.RateLimited, Code: "429", RetryAfter: wait}}
 }
 
-// Status is a refusal with this HTTP status: retryable from 500 on, rate limited for
-// 429, and otherwise permanent.
+// Status is an answer with this HTTP status, which means what [throttle.FromResponse]
+// says: 503 is retryable, 403 permanent and 504 ambiguous.
 func Status(code int) Fault {
-	err := &throttle.Error{Class: throttle.Permanent, Code: strconv.Itoa(code), Err: fmt.Errorf("HTTP %d %s", code, http.StatusText(code))}
-	if code >= http.StatusInternalServerError {
-		err.Class = throttle.Retryable
-	} else if code == http.StatusTooManyRequests {
-		err.Class = throttle.RateLimited
-	}
-	return Fault{Err: err}
+	return Fault{Err: throttle.FromResponse(&http.Response{StatusCode: code}, nil)}
 }
 
 // Timeout is a call that times out, after the message arrived or before. It takes no
