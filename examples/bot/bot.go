@@ -38,6 +38,8 @@ func newBot(journal *events.Journal, api *telegram, limits throttle.Options, s s
 		Handler:    b.handle,
 		Throttle:   limits,
 		Logger:     s.log,
+		// /status reads differently each time, which must not make a replay answer again.
+		SkipDiverged: true,
 	})
 	return b, err
 }

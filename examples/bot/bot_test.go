@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bytes"
 	"context"
 	"flag"
 	"fmt"
@@ -126,6 +127,40 @@ func TestARedeliveryAfterARestartIsNotAnsweredAgain(t *testing.T) {
 		messages := sent(t, sim, 2)
 		assert.Equal(t, []string{"one", "two"}, []string{messages[0].Text, messages[1].Text})
 		assert.EqualValues(t, 1, b.engine.Metrics().InboundDuplicates)
+	})
+}
+
+func TestAStatusThatIsHandledAgainIsNotAnsweredAgain(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		sim := simulator.New(token)
+		b, _ := start(t, inMemory(t), direct(t, sim), throttle.Telegram())
+		sim.Say(admin, "/status")
+		time.Sleep(time.Minute)
+		for entry, err := range b.engine.Backend().Inbox().List(t.Context(), nil) {
+			require.NoError(t, err)
+			require.NoError(t, b.engine.ReplayInbound(t.Context(), entry.ID))
+		}
+		time.Sleep(time.Minute)
+		assert.EqualValues(t, 1, b.engine.Metrics().OutboxDiverged)
+		sent(t, sim, 1)
+	})
+}
+
+func TestABroadcastLogsNoUsersID(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const user = 7654321
+		var logs bytes.Buffer
+		sim := simulator.New(token)
+		b, err := newBot(inMemory(t), direct(t, sim), throttle.Telegram(), settings{admins: []int64{admin}, log: slog.New(slog.NewTextHandler(&logs, nil))})
+		require.NoError(t, err)
+		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+		defer cancel()
+		sim.Say(user, "/start")
+		time.AfterFunc(time.Second, func() { sim.Say(admin, "/broadcast hi") })
+		require.NoError(t, b.run(ctx))
+		sent(t, sim, 3)
+		assert.Contains(t, logs.String(), ":to:")
+		assert.NotContains(t, logs.String(), fmt.Sprint(user))
 	})
 }
 

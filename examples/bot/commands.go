@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -60,7 +61,8 @@ func (b *bot) status(ctx context.Context) (string, error) {
 		counts.OutboxSent, counts.OutboxDead, counts.OutboxAmbiguous, counts.RateLimited), err
 }
 
-// subscribers has a row for each chat that said /start.
+// subscribers has a row for each chat that said /start. Its value is a random name,
+// which stands for the chat in keys: those are logged, and a chat's id is its user's.
 func (b *bot) subscribers(tx *events.Tx) events.Table {
 	return tx.Table("bot", "subscribers-"+b.api.botID)
 }
@@ -68,7 +70,7 @@ func (b *bot) subscribers(tx *events.Tx) events.Table {
 func (b *bot) subscribe(ctx context.Context, tx *events.Tx, chat string) error {
 	row, err := b.subscribers(tx).Get(ctx, chat)
 	if errors.Is(err, events.ErrNotFound) {
-		row.Value = json.RawMessage("true")
+		row.Value = json.RawMessage(`"` + rand.Text() + `"`)
 		_, err = b.subscribers(tx).Put(ctx, row)
 	}
 	return err
@@ -78,14 +80,14 @@ func (b *bot) broadcast(ctx context.Context, m *engine.Message, text string) (st
 	if text == "" {
 		return "Say /broadcast and then the announcement.", nil
 	}
-	var chats []string
+	var chats []events.Row
 	if err := b.journal.View(ctx, func(ctx context.Context, tx *events.Tx) error {
 		chats = nil
 		for row, err := range b.subscribers(tx).List(ctx, nil) {
 			if err != nil {
 				return err
 			}
-			chats = append(chats, row.ID)
+			chats = append(chats, row)
 		}
 		return nil
 	}); err != nil {
@@ -94,7 +96,8 @@ func (b *bot) broadcast(ctx context.Context, m *engine.Message, text string) (st
 	for _, chat := range chats {
 		// The key names the chat, so a replay skips those that it has reached, even if
 		// the list has changed.
-		if _, err := b.engine.Enqueue(ctx, chat, text, &engine.SendOptions{Key: m.ID + ":to:" + chat}); err != nil {
+		key := m.ID + ":to:" + strings.Trim(string(chat.Value), `"`)
+		if _, err := b.engine.Enqueue(ctx, chat.ID, text, &engine.SendOptions{Key: key}); err != nil {
 			return "", err
 		}
 	}
