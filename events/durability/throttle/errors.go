@@ -64,7 +64,7 @@ func (e *Error) Error() string {
 	case e == nil:
 		return "<nil>"
 	case e.Err != nil:
-		return Redact(e.Err.Error())
+		return Redact(fmt.Sprint(e.Err)) // fmt survives an Error method that panics
 	case e.Code != "":
 		return fmt.Sprintf("the call failed (%s, code %s)", e.Class, Redact(e.Code))
 	}
