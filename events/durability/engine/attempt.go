@@ -10,8 +10,6 @@ import (
 	"github.com/eventjournal/eventjournal/events"
 	"github.com/eventjournal/eventjournal/events/durability"
 	"github.com/eventjournal/eventjournal/events/durability/throttle"
-	"github.com/eventjournal/eventjournal/internal/backoff"
-	"github.com/eventjournal/eventjournal/internal/policy"
 )
 
 var (
@@ -103,24 +101,11 @@ func (d *delivery) retryOr(last durability.SendState, failure *throttle.Error) v
 // settle decides what becomes of a send that may have gone out.
 func (d *delivery) settle(ctx context.Context, failure *throttle.Error) verdict {
 	e := d.engine
-	e.counters.add(&e.counters.OutboxAmbiguous)
-	if finder, ok := e.cfg.Provider.(Finder); ok && ctx.Err() == nil {
-		out := outboundOf(d.send)
-		ref, err := bounded(ctx, e.cfg.SendTimeout, func(ctx context.Context) (*Ref, error) {
-			ref, found, err := finder.Find(ctx, out)
-			if !found {
-				return nil, err
-			}
-			return &ref, err
-		})
-		switch {
-		case err != nil:
-			e.tell(fmt.Errorf("send %q: look it up: %w", out.Key, err))
-		case ref != nil:
-			return verdict{state: durability.Sent, ref: *ref}
-		case !errors.Is(failure, errAbandoned): // a call that is still running may yet deliver
-			return d.retryOr(durability.Dead, failure)
-		}
+	switch ref, settled := e.lookUp(ctx, outboundOf(d.send), failure); {
+	case ref != nil:
+		return verdict{state: durability.Sent, ref: *ref}
+	case settled:
+		return d.retryOr(durability.Dead, failure)
 	}
 	v := verdict{state: durability.Unknown, failure: failure}
 	if e.cfg.ResendAmbiguous {
@@ -161,18 +146,9 @@ func (d *delivery) store(v verdict) bool {
 			}
 			e.counters.add(&e.counters.StaleLeases)
 			return false
-		case errors.Is(err, events.ErrTooLarge) && len(v.ref.Native) > 0:
-			v.ref.Native = nil
-			continue
 		}
 		unsure = unsure || errors.Is(err, events.ErrOutcomeUnknown)
-		d.trouble("record its outcome", err)
-		if failures == 1 && d.answers != nil {
-			d.answers <- d.answer() // the caller need not wait for the store to come back
-			d.answers, d.deadline = nil, time.Now()
-		}
-		if policy.Fatal(err) || errors.Is(err, events.ErrTooLarge) || !backoff.Sleep(d.writes, policy.StoreBackoff(failures)) {
-			e.orphans.Store(true)
+		if !d.waitForStore("record its outcome", err, failures) {
 			return false
 		}
 	}

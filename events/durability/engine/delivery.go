@@ -40,6 +40,7 @@ type delivery struct {
 
 	send           durability.Send
 	locked, leased bool
+	maybeLeased    bool          // the put that leased it has an unknown outcome
 	leasedAt       time.Time     // just before the lease was asked for
 	delivered      *Ref          // it went out, whatever the outbox says
 	death          error         // it died here
@@ -115,9 +116,10 @@ func (d *delivery) sleep(wait time.Duration) bool {
 	return wait < time.Until(d.deadline) && backoff.Sleep(d.waits, wait)
 }
 
-func (d *delivery) isOrphan() bool {
+// owns reports whether a send is leased to this instance, and no other delivery is making it.
+func (d *delivery) owns(send durability.Send) bool {
 	owner := d.engine.instanceID.Load()
-	return d.locked && d.send.State == durability.Sending && owner != nil && d.send.Owner == *owner
+	return d.locked && send.ChatID == d.chatID && send.State == durability.Sending && owner != nil && send.Owner == *owner
 }
 
 func (d *delivery) refresh() bool {
@@ -134,6 +136,21 @@ func (d *delivery) trouble(doing string, err error) {
 	if d.writes.Err() == nil && !errors.Is(err, events.ErrClosed) {
 		d.engine.problem(fmt.Errorf("send %q: %s: %w", d.send.Key, doing, err))
 	}
+}
+
+// waitForStore reports a failure to write what only this delivery knows, and says, after
+// a pause, whether to try again. If not, the send may be left leased.
+func (d *delivery) waitForStore(doing string, err error, failures int) bool {
+	d.trouble(doing, err)
+	if d.answers != nil {
+		d.answers <- d.answer() // the caller need not wait for the store to come back
+		d.answers, d.deadline = nil, time.Now()
+	}
+	if policy.Fatal(err) || errors.Is(err, events.ErrTooLarge) || !backoff.Sleep(d.writes, policy.StoreBackoff(failures)) {
+		d.engine.orphans.Store(true)
+		return false
+	}
+	return true
 }
 
 func (d *delivery) takeLease() bool {
@@ -153,7 +170,9 @@ func (d *delivery) takeLease() bool {
 		d.send, d.leased = taken, true
 	case err == nil:
 		d.refresh()
-	case errors.Is(err, events.ErrOutcomeUnknown) && d.send.State != durability.Sending && d.recoverLease(d.send.Key, d.send.FencingToken+1):
+	case errors.Is(err, events.ErrOutcomeUnknown) && d.send.State != durability.Sending:
+		d.trouble("lease it", err)
+		d.recoverLease()
 	default:
 		e.orphans.Store(true)
 		d.trouble("lease it", err)
@@ -161,21 +180,29 @@ func (d *delivery) takeLease() bool {
 	return d.leased
 }
 
-// recoverLease finds out whether a lease whose write had an unknown outcome was
-// stored. If it was, leaving it would make ambiguous a send that was never tried.
-func (d *delivery) recoverLease(key string, token int64) bool {
-	e := d.engine
-	send, err := e.outbox.Get(d.writes, key)
-	if err == nil && send.State == durability.Sending && send.FencingToken == token && send.Owner == *e.instanceID.Load() {
-		if err = e.outbox.Extend(d.writes, send.Lease(), e.cfg.Lease); err == nil { // now it is durable too
-			d.send, d.leased = send, true
-			return true
+// recoverLease repeats confirmLease until the store answers.
+func (d *delivery) recoverLease() {
+	for failures := 1; ; failures++ {
+		if err := d.confirmLease(); err == nil || !d.waitForStore("confirm its lease", err, failures) {
+			return
 		}
 	}
-	if err != nil {
-		e.orphans.Store(true)
+}
+
+// confirmLease takes up the lease that follows d.send, whose write had an unknown outcome,
+// if it was stored. Leaving it would make ambiguous a send that was never tried.
+func (d *delivery) confirmLease() error {
+	e := d.engine
+	send, err := e.outbox.Get(d.writes, d.send.Key)
+	if err == nil && d.owns(send) && send.FencingToken == d.send.FencingToken+1 {
+		if err = e.outbox.Extend(d.writes, send.Lease(), e.cfg.Lease); err == nil { // now it is durable too
+			d.send, d.leased = send, true
+		}
 	}
-	return false
+	if errors.Is(err, events.ErrNotFound) || errors.Is(err, events.ErrStaleLease) {
+		return nil
+	}
+	return err
 }
 
 func (e *Engine) breakerOpen() bool { return e.cfg.Breaker != nil && e.cfg.Breaker.Open() }

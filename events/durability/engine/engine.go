@@ -50,7 +50,7 @@ type Engine struct {
 	mu        sync.Mutex
 	startedAt time.Time // zero unless Run is running
 	shift     *shift
-	live      map[string]liveMedia // by entry id
+	live      map[string]*liveMedia // by entry id
 }
 
 // New returns an engine over b's scope. It neither reads nor writes the journal.
@@ -70,7 +70,7 @@ func New(b *durability.Backend, cfg Config) (*Engine, error) {
 	e := &Engine{
 		cfg: cfg, ids: ids, backend: b, inbox: b.Inbox(), outbox: b.Outbox(),
 		handlerName: runtime.FuncForPC(reflect.ValueOf(cfg.Handler).Pointer()).Name(),
-		wake:        make(chan struct{}, 1), shift: newShift(), live: map[string]liveMedia{},
+		wake:        make(chan struct{}, 1), shift: newShift(), live: map[string]*liveMedia{},
 		log: cfg.Logger.With("platform", cfg.Platform),
 	}
 	e.counters.ProviderErrors, e.counters.App = map[string]int64{}, map[string]int64{}

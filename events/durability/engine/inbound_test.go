@@ -5,6 +5,8 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -12,6 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/eventjournal/eventjournal/events"
+	"github.com/eventjournal/eventjournal/events/driver"
 	"github.com/eventjournal/eventjournal/events/durability"
 	"github.com/eventjournal/eventjournal/events/durability/crashtest"
 	"github.com/eventjournal/eventjournal/events/durability/engine"
@@ -297,4 +300,95 @@ func TestMediaIsRestoredOrSaysWhyNot(t *testing.T) {
 			require.Equal(w, []string{c.want}, got.all())
 		})
 	}
+}
+
+func TestNoSendOvertakesOrReplacesOneThatWasNotRecorded(t *testing.T) {
+	for _, skip := range []bool{false, true} {
+		inWorld(t, func(w *world) {
+			var b *bot
+			b = w.start(engine.Config{SkipDiverged: skip, Handler: func(ctx context.Context, m *engine.Message) error {
+				w.disk.full.Store(!m.IsReplay())
+				_, _ = m.Reply(ctx, "one")
+				w.disk.full.Store(false)
+				_, err := m.Reply(ctx, "two")
+				assert.Equal(w, !m.IsReplay(), errors.Is(err, errDiskFull))
+				_, err = b.Send(ctx, "elsewhere", "three", nil)
+				return err
+			}})
+			b.receive("7", "c")
+			w.pass(time.Minute)
+			require.Equal(w, []string{"three", "one", "two"}, w.delivered())
+			require.Equal(w, events.Done, b.record("7").State)
+			require.Zero(w, b.Metrics().OutboxDiverged)
+		})
+	}
+}
+
+func TestASendThatCanNeverBeRecordedHoldsNoOtherBack(t *testing.T) {
+	inWorld(t, func(w *world) {
+		var b *bot
+		b = w.start(engine.Config{Handler: func(ctx context.Context, m *engine.Message) error {
+			_, err := b.Send(ctx, "c", "lost", &engine.SendOptions{Key: strings.Repeat("k", 2000)})
+			assert.ErrorIs(w, err, events.ErrTooLarge)
+			_, err = m.Reply(ctx, "sorry")
+			return err
+		}})
+		b.receive("7", "c")
+		w.pass(time.Minute)
+		require.Equal(w, []string{"sorry"}, w.delivered())
+		require.Equal(w, events.Dead, b.record("7").State)
+	})
+}
+
+func TestARedeliveryThatWinsTheRaceKeepsItsMedia(t *testing.T) {
+	inWorld(t, func(w *world) {
+		var got list[string]
+		j, err := events.New(&lateStore{Store: w.disk}, nil)
+		require.NoError(w, err)
+		backend, err := durability.New(j, nil)
+		require.NoError(w, err)
+		e, err := engine.New(backend, engine.Config{Provider: w.platform, Handler: func(ctx context.Context, m *engine.Message) error {
+			data, err := m.Media.Load(ctx)
+			got.add(string(data))
+			return err
+		}})
+		require.NoError(w, err)
+		for range 2 {
+			go func() {
+				assert.NoError(w, e.Receive(w.Context(), engine.Inbound{Key: "7", ChatID: "c", Media: &engine.Media{
+					Load: func(context.Context) ([]byte, error) { return []byte("live"), nil },
+				}}))
+			}()
+			w.settle()
+		}
+		w.pass(time.Second)
+		run(w.T, e)
+		w.settle()
+		require.Equal(w, []string{"live"}, got.all())
+	})
+}
+
+// lateStore starts its first write a second late.
+type lateStore struct {
+	events.Store
+	began atomic.Bool
+}
+
+func (s *lateStore) Update(ctx context.Context, fn func(driver.Tx) error) error {
+	if !s.began.Swap(true) {
+		time.Sleep(time.Second)
+	}
+	return s.Store.Update(ctx, fn)
+}
+
+func TestFailOpenReturnsNoTokenFromOnAck(t *testing.T) {
+	inWorld(t, func(w *world) {
+		b := w.newBot(engine.Config{FailOpen: true, Handler: func(_ context.Context, m *engine.Message) error {
+			w.disk.full.Store(false)
+			m.OnAck(func(context.Context, *events.Tx) error { return errors.New("https://chat.invalid/SECRET") })
+			return nil
+		}}, "")
+		w.disk.full.Store(true)
+		require.EqualError(w, b.Receive(w.Context(), engine.Inbound{Key: "7", ChatID: "c"}), "https://chat.invalid/[redacted]")
+	})
 }

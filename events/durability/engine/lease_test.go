@@ -3,6 +3,7 @@ package engine_test
 import (
 	"context"
 	"fmt"
+	"math"
 	"slices"
 	"testing"
 	"time"
@@ -183,4 +184,25 @@ func TestABacklogDrainsInOrderAndStarvesNoOtherChat(t *testing.T) {
 			require.Equal(w, want, slices.DeleteFunc(w.delivered(), func(text string) bool { return text == "other" }))
 		})
 	}
+}
+
+func TestAnOutageThatBeginsWithALeaseMakesNothingAmbiguous(t *testing.T) {
+	inWorld(t, func(w *world) {
+		b := w.start(engine.Config{})
+		outage := func() {
+			w.disk.unsure.Store(math.MaxInt32)
+			time.AfterFunc(10*time.Second, func() { w.disk.unsure.Store(0) })
+		}
+		outage()
+		_, err := b.Send(w.Context(), "c", "put", nil)
+		require.ErrorIs(w, err, events.ErrOutcomeUnknown)
+		require.Zero(w, time.Since(w.began), "the caller does not wait for the store")
+		w.pass(20 * time.Second)
+
+		b.enqueue("begin", "c", time.Now().Add(time.Second))
+		outage()
+		w.pass(20 * time.Second)
+		require.Equal(w, []string{"put", "begin"}, w.delivered())
+		require.Zero(w, b.Metrics().OutboxAmbiguous)
+	})
 }

@@ -26,7 +26,8 @@ type Media struct {
 // another replica.
 type MediaKeeper interface {
 	// SaveMedia returns what RestoreMedia will need, such as a file's id. It is called
-	// before the message is recorded. After an error, that is recorded without one.
+	// before the message is recorded, so for a redelivery too. After an error, the
+	// message is recorded without a reference.
 	SaveMedia(context.Context, Inbound) (MediaRef, error)
 	// RestoreMedia returns the attachment's bytes.
 	RestoreMedia(context.Context, MediaRef) ([]byte, error)
@@ -100,20 +101,33 @@ func (e *Engine) saveMedia(ctx context.Context, in Inbound) json.RawMessage {
 const liveFor = 15 * time.Minute
 
 type liveMedia struct {
-	load   func(context.Context) ([]byte, error)
-	expiry *time.Timer
+	load       func(context.Context) ([]byte, error)
+	expiry     *time.Timer
+	deliveries int // of its message, that have recorded it or may yet
 }
 
-// keepLive remembers an attachment's loader, unless its message already has one.
+// keepLive remembers an attachment's loader, unless its message already has one. Forget
+// is for a delivery that did not record the message.
 func (e *Engine) keepLive(id string, media *Media) (forget func()) {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	if _, known := e.live[id]; known || media.Load == nil {
+	if media.Load == nil {
 		return func() {}
 	}
-	forget = func() { e.dropLive(id) }
-	e.live[id] = liveMedia{media.Load, time.AfterFunc(liveFor, forget)}
-	return forget
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	live, known := e.live[id]
+	if !known {
+		live = &liveMedia{load: media.Load, expiry: time.AfterFunc(liveFor, func() { e.dropLive(id) })}
+		e.live[id] = live
+	}
+	live.deliveries++
+	return func() {
+		e.mu.Lock()
+		defer e.mu.Unlock()
+		if live.deliveries--; live.deliveries == 0 && e.live[id] == live {
+			live.expiry.Stop()
+			delete(e.live, id)
+		}
+	}
 }
 
 func (e *Engine) dropLive(id string) {
@@ -135,12 +149,13 @@ func (e *Engine) restoreMedia(entry durability.Entry) *Media {
 	if len(fields) == 0 {
 		return nil
 	}
-	e.mu.Lock()
-	media := &Media{Kind: text(fields["kind"]), MIMEType: text(fields["mimetype"]), Filename: text(fields["filename"]), Load: e.live[entry.ID].load}
-	e.mu.Unlock()
+	media := &Media{Kind: text(fields["kind"]), MIMEType: text(fields["mimetype"]), Filename: text(fields["filename"])}
 	media.Size, _ = jsonx.Int(fields["size"])
-	if media.Load == nil {
-		media.Load = func(ctx context.Context) ([]byte, error) { return e.loadMedia(ctx, members(fields["token"])) }
+	media.Load = func(ctx context.Context) ([]byte, error) { return e.loadMedia(ctx, members(fields["token"])) }
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if live, ok := e.live[entry.ID]; ok {
+		media.Load = live.load
 	}
 	return media
 }

@@ -1,9 +1,12 @@
 package engine
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"sync"
 	"time"
@@ -38,10 +41,24 @@ type Message struct {
 
 	mu         sync.Mutex
 	effects    []effect
-	next       int              // the number in the next derived key
-	recording  int              // sends that are not recorded yet
-	recorded   chan struct{}    // closed when recording falls to 0
-	unrecorded map[string]error // by key
+	next       int           // the number in the next derived key
+	recording  int           // sends that are not recorded yet
+	recorded   chan struct{} // closed when recording falls to 0
+	unrecorded []*failedSend // oldest first
+}
+
+// failedSend is a send that the handler asked for, and that is not in the outbox.
+type failedSend struct {
+	request
+	err error
+}
+
+// repeatedBy reports whether r is the handler's next try at the same send.
+func (f *failedSend) repeatedBy(r *request) bool {
+	if r.derived {
+		return f.derived && f.chatID == r.chatID && bytes.Equal(f.content, r.content)
+	}
+	return f.Key == r.Key
 }
 
 // effect is a change that commits with the ack.
@@ -63,7 +80,8 @@ func (e *Engine) newMessage(entry durability.Entry) *Message {
 func (m *Message) IsReplay() bool { return m.replay }
 
 // Reply sends content to the message's chat. It is [Engine.Send], with a key derived
-// from the message.
+// from the message. After a send that could not be recorded, this attempt's other sends
+// to that chat fail too, so that the next attempt makes them all in order.
 func (m *Message) Reply(ctx context.Context, content any) (Ref, error) {
 	if m.engine == nil {
 		return Ref{}, misuse.Errorf("the Message was not made by an engine; test a handler with package crashtest")
@@ -84,16 +102,21 @@ func (m *Message) OnAck(fn func(context.Context, *events.Tx) error) {
 	m.effects = append(m.effects, fn)
 }
 
-func apply(ctx context.Context, tx *events.Tx, effects []effect) error {
-	for _, fn := range effects {
-		if fn == nil {
-			return misuse.Errorf("OnAck was given a nil function")
-		}
-		if err := fn(ctx, tx); err != nil {
-			return err
-		}
+// together returns the effects as one, whose error is safe to store.
+func together(effects []effect) effect {
+	return func(ctx context.Context, tx *events.Tx) error {
+		return redact(guard.Call(func() error {
+			for _, fn := range effects {
+				if fn == nil {
+					return misuse.Errorf("OnAck was given a nil function")
+				}
+				if err := fn(ctx, tx); err != nil {
+					return err
+				}
+			}
+			return nil
+		}))
 	}
-	return nil
 }
 
 // handle is the worker's handler.
@@ -108,9 +131,7 @@ func (e *Engine) handle(ctx context.Context, job *worker.Job) error {
 	}
 	effects, err := m.run(ctx)
 	if len(effects) > 0 {
-		job.OnAck(func(ctx context.Context, tx *events.Tx) error {
-			return redact(guard.Call(func() error { return apply(ctx, tx, effects) }))
-		})
+		job.OnAck(together(effects))
 	}
 	return err
 }
@@ -137,39 +158,51 @@ func (m *Message) run(ctx context.Context) ([]effect, error) {
 	if m.recording > 0 {
 		return nil, ctx.Err()
 	}
-	for key, err := range m.unrecorded {
-		return nil, redact(fmt.Errorf("send %q was not recorded: %w", key, err))
+	if len(m.unrecorded) > 0 {
+		return nil, redact(fmt.Errorf("send %q was not recorded: %w", m.unrecorded[0].Key, m.unrecorded[0].err))
 	}
 	return m.effects, nil
 }
 
-// beginSend returns the send's key, derived unless the caller gave one, and a function
-// to call once the send is recorded or cannot be.
-func (m *Message) beginSend(given string) (key string, end func(error)) {
+// beginSend derives r's key, unless the caller gave one. End must be called once the
+// send is recorded or cannot be.
+//
+// A send that was not recorded keeps its key and its place in its chat, for the handler's
+// next try or the message's next attempt. Were its key given to the next send, it would
+// be lost, and a replay would find each later send under the wrong key. So err refuses a
+// send that would overtake it.
+func (m *Message) beginSend(r *request) (end func(error), err error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.recording++; m.recording == 1 {
 		m.recorded = make(chan struct{})
 	}
-	key, n := given, m.next
-	if given == "" {
-		key = m.id + ":" + strconv.Itoa(n)
+	r.derived = r.Key == ""
+	var tried *failedSend
+	for _, f := range m.unrecorded {
+		if f.repeatedBy(r) {
+			tried, r.Key = f, f.Key
+			break
+		}
+		if err == nil && f.chatID == r.chatID && !errors.Is(f.err, events.ErrInvalid) && !errors.Is(f.err, events.ErrTooLarge) {
+			err = fmt.Errorf("the chat's earlier send %q was not recorded: %w", f.Key, f.err)
+		}
+	}
+	if r.Key == "" {
+		r.Key = m.id + ":" + strconv.Itoa(m.next)
+		r.fresh = !m.replay && !m.failOpen
 		m.next++
 	}
-	return key, func(err error) {
+	return func(err error) {
 		m.mu.Lock()
 		defer m.mu.Unlock()
-		if delete(m.unrecorded, key); err != nil {
-			if m.unrecorded == nil {
-				m.unrecorded = map[string]error{}
-			}
-			m.unrecorded[key] = err
-			if given == "" && m.next == n+1 {
-				m.next = n // a handler that tries again must get the same key
-			}
+		if err == nil {
+			m.unrecorded = slices.DeleteFunc(m.unrecorded, func(f *failedSend) bool { return f == tried })
+		} else if tried == nil {
+			m.unrecorded = append(m.unrecorded, &failedSend{*r, err})
 		}
 		if m.recording--; m.recording == 0 {
 			close(m.recorded)
 		}
-	}
+	}, err
 }

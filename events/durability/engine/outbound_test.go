@@ -300,3 +300,104 @@ func TestASendThatMustWaitItsTurnSpendsNoToken(t *testing.T) {
 		require.Equal(w, []string{"first", "second"}, w.delivered())
 	})
 }
+
+func TestTheLargestSendThatIsRecordedIsRecordedAsSent(t *testing.T) {
+	const limit = 4096
+	inWorld(t, func(w *world) {
+		j, err := events.New(w.disk, &events.Options{Limits: events.Limits{MaxPayloadBytes: limit}})
+		require.NoError(w, err)
+		backend, err := durability.New(j, nil)
+		require.NoError(w, err)
+		e, err := engine.New(backend, engine.Config{Handler: echo, Provider: providerFunc(func(ctx context.Context, out engine.Outbound) (engine.Ref, error) {
+			ref, err := w.platform.Send(ctx, out)
+			ref.Native = out.Content
+			return ref, err
+		})})
+		require.NoError(w, err)
+		w.platform.Fail(crashtest.Fault{Err: errors.New(strings.Repeat("long ", limit))})
+		err = events.ErrTooLarge
+		for size := limit; errors.Is(err, events.ErrTooLarge); size-- {
+			_, err = e.Send(w.Context(), "c", strings.Repeat("x", size), &engine.SendOptions{Key: "k"})
+		}
+		require.NoError(w, err)
+		send, err := backend.Outbox().Get(w.Context(), "k")
+		require.NoError(w, err)
+		require.Equal(w, durability.Sent, send.State)
+		require.JSONEq(w, `{"id":"1","chatId":"c"}`, string(send.Ref))
+	})
+}
+
+func TestAProviderMayReturnWhatClassifyMadeOfASuccess(t *testing.T) {
+	inWorld(t, func(w *world) {
+		b := w.start(engine.Config{Provider: providerFunc(func(ctx context.Context, out engine.Outbound) (engine.Ref, error) {
+			ref, err := w.platform.Send(ctx, out)
+			return ref, throttle.Classify(err)
+		})})
+		require.Equal(w, engine.Sent, b.send("hi", "c"))
+		require.Equal(w, []string{"hi"}, w.delivered())
+	})
+}
+
+type sdkError struct{ text string }
+
+func (e *sdkError) Error() string { return e.text }
+
+func TestAnErrorThatPanicsWhenReadIsRecorded(t *testing.T) {
+	inWorld(t, func(w *world) {
+		w.platform.Fail(crashtest.Fault{Err: (*sdkError)(nil)})
+		require.Equal(w, engine.Sent, w.start(engine.Config{}).send("hi", "c"))
+	})
+}
+
+func TestAnAmbiguousSendThatBypassesIsResentOrLookedUpIfAsked(t *testing.T) {
+	inWorld(t, func(w *world) {
+		var reported list[durability.Send]
+		cfg := engine.Config{MaxContentBytes: 1, SendRetries: 1, OnAmbiguous: reported.add}
+		w.platform.Fail(crashtest.Timeout(true))
+		require.Equal(w, engine.Unknown, w.newBot(cfg, "").send("once", "c"))
+
+		cfg.ResendAmbiguous = true
+		w.platform.Fail(crashtest.Timeout(true), crashtest.Fault{}, crashtest.Timeout(false), crashtest.Timeout(false))
+		require.Equal(w, engine.Sent, w.newBot(cfg, "").send("twice", "c"))
+		require.Equal(w, engine.Unknown, w.newBot(cfg, "").send("never", "c"))
+
+		cfg.ResendAmbiguous, cfg.Provider = false, w.platform.WithFinder()
+		w.platform.Fail(crashtest.Timeout(true), crashtest.Timeout(false))
+		require.Equal(w, engine.Sent, w.newBot(cfg, "").send("found", "c"))
+		require.Equal(w, engine.Sent, w.newBot(cfg, "").send("not found", "c"))
+
+		require.Equal(w, []string{"once", "twice", "twice", "found", "not found"}, w.delivered())
+		var states []string
+		for _, send := range reported.all() {
+			states = append(states, send.Key+" "+string(send.State))
+		}
+		require.Equal(w, []string{"once unknown", "twice failed", "never failed", "never unknown"}, states)
+	})
+}
+
+func TestAKnownKeyIsKnownWhateverTheContentsSize(t *testing.T) {
+	inWorld(t, func(w *world) {
+		require.Equal(w, engine.Sent, w.newBot(engine.Config{}, "").send("keyed", "c"))
+		b := w.start(engine.Config{MaxContentBytes: 3, SkipDiverged: true, MaxAttempts: 2, Handler: func(ctx context.Context, m *engine.Message) error {
+			_, err := m.Reply(ctx, []string{"a", "a longer answer"}[m.Attempt-1])
+			return errors.Join(err, errors.New("again"))
+		}})
+		require.Equal(w, engine.Sent, b.send("keyed", "c"))
+		b.receive("7", "c")
+		w.pass(time.Minute)
+		require.Equal(w, []string{"keyed", "a"}, w.delivered())
+		m := b.Metrics()
+		require.Equal(w, []int64{1, 1, 0}, []int64{m.OutboxDeduped, m.OutboxDiverged, m.OutboxBypassed})
+	})
+}
+
+func TestAPauseHoldsUnrecordedCallsWhileTheJournalIsDown(t *testing.T) {
+	inWorld(t, func(w *world) {
+		b := w.newBot(engine.Config{}, "")
+		w.platform.Fail(crashtest.RateLimit(time.Minute))
+		b.send("paused", "c")
+		w.disk.down.Store(true)
+		err := b.Unrecorded(w.Context(), "c", func(context.Context) error { return errors.New("called") })
+		require.Equal(w, throttle.RateLimited, throttle.Classify(err).Class)
+	})
+}

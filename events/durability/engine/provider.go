@@ -139,6 +139,9 @@ func bounded[T any](ctx context.Context, timeout time.Duration, call func(contex
 // classify is throttle.Classify, except that an unexplained error from a call that
 // was cut short is ambiguous: the provider may have flattened the context's error.
 func classify(ctx context.Context, err error) *throttle.Error {
+	if err == (*throttle.Error)(nil) { //nolint:errorlint // throttle.Classify(nil), returned as an error
+		return nil
+	}
 	failure := throttle.Classify(err)
 	if _, explicit := errors.AsType[*throttle.Error](err); failure != nil && !explicit && failure.Code == "" && ctx.Err() != nil {
 		failure.Class, failure.Code = throttle.Ambiguous, throttle.Classify(ctx.Err()).Code
@@ -162,13 +165,35 @@ func (e *Engine) callProvider(ctx context.Context, call func(context.Context) (R
 	return ref, failure
 }
 
+// lookUp counts a send that may have gone out, and asks a [Finder] about it. If that has
+// settled it, ref is nil for one that did not go out.
+func (e *Engine) lookUp(ctx context.Context, out Outbound, failure *throttle.Error) (ref *Ref, settled bool) {
+	e.counters.add(&e.counters.OutboxAmbiguous)
+	finder, ok := e.cfg.Provider.(Finder)
+	if !ok || ctx.Err() != nil {
+		return nil, false
+	}
+	ref, err := bounded(ctx, e.cfg.SendTimeout, func(ctx context.Context) (*Ref, error) {
+		ref, found, err := finder.Find(ctx, out)
+		if !found {
+			return nil, err
+		}
+		return &ref, err
+	})
+	if err != nil {
+		e.tell(fmt.Errorf("send %q: look it up: %w", out.Key, err))
+		return nil, false
+	}
+	return ref, ref != nil || !errors.Is(failure, errAbandoned) // a call that is still running may yet deliver
+}
+
 // pause holds back the route that a 429 named, for every replica.
 func (e *Engine) pause(ctx context.Context, chatID string, failure *throttle.Error, wait time.Duration) {
 	if failure.Global {
 		chatID = ""
 	}
-	if err := e.limiter.Pause(ctx, chatID, wait); err != nil {
-		e.problem(errors.Join(err, e.localLimiter.Pause(ctx, chatID, wait)))
+	if err := errors.Join(e.localLimiter.Pause(ctx, chatID, wait), e.limiter.Pause(ctx, chatID, wait)); err != nil {
+		e.problem(err)
 	}
 }
 

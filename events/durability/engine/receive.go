@@ -111,7 +111,7 @@ func (e *Engine) handleUnrecorded(ctx context.Context, n durability.NewEntry) er
 	m.failOpen = true
 	effects, err := m.run(ctx)
 	if err == nil && len(effects) > 0 {
-		err = e.backend.Journal().Update(ctx, func(ctx context.Context, tx *events.Tx) error { return apply(ctx, tx, effects) })
+		err = e.backend.Journal().Update(ctx, together(effects))
 	}
 	result := worker.Done
 	if err != nil {

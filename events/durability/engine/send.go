@@ -40,7 +40,8 @@ type SendOptions struct {
 // Send returns no error once the outbox has taken responsibility: [Ref.Delivery] says
 // how far the send got. It fails if the send cannot be recorded, or with [ErrDead] if
 // it dies in this call. A known key is answered from the outbox, with no error even
-// if that send is dead or unknown.
+// if that send is dead or unknown. After [events.ErrOutcomeUnknown] the send may still
+// go out, so try again only under the same key.
 //
 // Content that is too large or cannot be encoded bypasses the outbox. It is then
 // repeated by a replay, and fails unless it goes out within InlineWait.
@@ -106,9 +107,10 @@ func (e *Engine) submit(ctx context.Context, r *request) (Ref, error) {
 	}
 	recorded := func(error) {}
 	if m := r.message; m != nil {
-		r.derived = r.Key == ""
-		r.fresh = r.derived && !m.replay && !m.failOpen
-		r.Key, recorded = m.beginSend(r.Key)
+		if recorded, err = m.beginSend(r); err != nil {
+			recorded(err)
+			return Ref{}, err
+		}
 	} else if r.Key == "" {
 		id, err := uuid.NewV4()
 		if err != nil {
@@ -131,6 +133,15 @@ func (e *Engine) submit(ctx context.Context, r *request) (Ref, error) {
 		return e.bypass(ctx, r, err)
 	}
 	recorded(err)
+	if d.maybeLeased {
+		go func() {
+			defer d.finish()
+			if d.recoverLease(); d.leased {
+				d.run()
+			}
+		}()
+		return Ref{}, err
+	}
 	if err == nil && !skip && !r.background && refOf(d.send).Delivery == Deferred {
 		return d.await(ctx, added)
 	}
@@ -151,13 +162,11 @@ func (d *delivery) record(ctx context.Context, r *request) (added, skip bool, er
 	if r.message != nil {
 		n.CausationID = r.message.id
 	}
-	if added, err = d.put(ctx, n, r); err == nil && !added && r.derived && diverges(d.send, n) {
-		e.counters.add(&e.counters.OutboxDiverged)
-		e.log.Warn("a replay sent other content", "key", n.Key, "skipped", e.cfg.SkipDiverged)
+	if added, err = d.put(ctx, n, r); err == nil && !added && e.diverged(d.send, r) {
 		if e.cfg.SkipDiverged {
 			return false, true, nil
 		}
-		n.Key, r.fresh = n.Key+"~"+n.Fingerprint[:12], false
+		n.Key, r.fresh = divergedKey(n.Key, n.Fingerprint), false
 		added, err = d.put(ctx, n, r)
 	}
 	if added {
@@ -168,9 +177,18 @@ func (d *delivery) record(ctx context.Context, r *request) (added, skip bool, er
 	return added, false, err
 }
 
-func diverges(old durability.Send, n durability.NewSend) bool {
-	return old.Fingerprint != n.Fingerprint && (old.ChatID != n.ChatID || !sameJSON(string(old.Content), string(n.Content)))
+// diverged reports, and counts, a request whose derived key an earlier run of the
+// handler used for something else.
+func (e *Engine) diverged(old durability.Send, r *request) bool {
+	if !r.derived || old.ChatID == r.chatID && sameJSON(string(old.Content), string(r.content)) || old.Fingerprint == fingerprint(r.chatID, r.content) {
+		return false
+	}
+	e.counters.add(&e.counters.OutboxDiverged)
+	e.log.Warn("a replay sent other content", "key", r.Key, "skipped", e.cfg.SkipDiverged)
+	return true
 }
+
+func divergedKey(key, fingerprint string) string { return key + "~" + fingerprint[:12] }
 
 // put records a send. If it may go out at once, the same write leases it.
 func (d *delivery) put(ctx context.Context, n durability.NewSend, r *request) (added bool, err error) {
@@ -195,8 +213,11 @@ func (d *delivery) put(ctx context.Context, n durability.NewSend, r *request) (a
 	// Even a known key goes through Put, which makes sure that what it found is durable.
 	d.send, added, err = e.outbox.Put(ctx, n, &opts)
 	d.leased = added && d.send.State == durability.Sending
-	if errors.Is(err, events.ErrOutcomeUnknown) && opts.Lease != nil && d.recoverLease(n.Key, 1) {
-		return true, nil
+	if errors.Is(err, events.ErrOutcomeUnknown) && opts.Lease != nil {
+		d.send = durability.Send{Key: n.Key}
+		if d.maybeLeased = d.confirmLease() != nil; d.leased {
+			return true, nil
+		}
 	}
 	return added, err
 }
@@ -235,7 +256,7 @@ func (d *delivery) runInline(added bool) {
 		added = added && d.send.FencingToken == before
 	}
 	// A send that was already there has its own due time, which Run keeps to.
-	if d.send.ChatID == d.chatID && (d.leased || added && d.send.State == durability.Pending || d.isOrphan()) {
+	if d.send.ChatID == d.chatID && (d.leased || added && d.send.State == durability.Pending || d.owns(d.send)) {
 		d.run()
 	}
 }

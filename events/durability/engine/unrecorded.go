@@ -64,6 +64,16 @@ func (e *Engine) callUnrecorded(ctx context.Context, chatID string, attempt int,
 
 // bypass delivers a send that cannot be recorded, for the reason given.
 func (e *Engine) bypass(ctx context.Context, r *request, reason error) (Ref, error) {
+	if old, err := e.outbox.Get(ctx, r.Key); err == nil {
+		if !e.diverged(old, r) {
+			e.counters.add(&e.counters.OutboxDeduped)
+			return refOf(old), nil
+		}
+		if e.cfg.SkipDiverged {
+			return Ref{Key: r.Key, ChatID: r.chatID, Delivery: Skipped}, nil
+		}
+		r.Key = divergedKey(r.Key, fingerprint(r.chatID, r.content))
+	}
 	e.counters.add(&e.counters.OutboxBypassed)
 	why := "the outbox refused it"
 	if r.content == nil {
@@ -76,30 +86,52 @@ func (e *Engine) bypass(ctx context.Context, r *request, reason error) (Ref, err
 	deadline := time.Now().Add(e.cfg.InlineWait)
 	for e.hasEarlierSends(ctx, r.chatID) && time.Until(deadline) > e.cfg.InlineWait/2 && backoff.Sleep(ctx, 25*time.Millisecond) {
 	}
-	out := Outbound{Key: r.Key, ChatID: r.chatID, Content: r.content, Options: r.Options, Value: r.value}
+	return e.sendUnrecorded(ctx, Outbound{Key: r.Key, ChatID: r.chatID, Content: r.content, Options: r.Options, Value: r.value}, deadline)
+}
+
+// sendUnrecorded makes attempts by the rules for a recorded send, until the deadline.
+func (e *Engine) sendUnrecorded(ctx context.Context, out Outbound, deadline time.Time) (Ref, error) {
+	sent := func(ref Ref) (Ref, error) {
+		ref.Key, ref.ChatID, ref.Delivery = out.Key, cmp.Or(ref.ChatID, out.ChatID), Sent
+		return ref, nil
+	}
 	for attempt, used := 1, 0; ; attempt++ {
-		if failure := e.waitUnrecorded(ctx, r.chatID, deadline); failure != nil {
+		if failure := e.waitUnrecorded(ctx, out.ChatID, deadline); failure != nil {
 			return Ref{}, failure
 		}
-		ref, failure := e.callUnrecorded(ctx, r.chatID, attempt, func(ctx context.Context) (Ref, error) { return e.cfg.Provider.Send(ctx, out) })
-		switch {
-		case failure == nil:
-			ref.Key, ref.ChatID, ref.Delivery = r.Key, cmp.Or(ref.ChatID, r.chatID), Sent
-			return ref, nil
-		case failure.Class == throttle.Ambiguous:
-			e.counters.add(&e.counters.OutboxAmbiguous)
-			if e.cfg.OnAmbiguous != nil {
-				send := durability.Send{Scope: e.backend.ScopeName(), Key: r.Key, ChatID: r.chatID, State: durability.Unknown, LastError: new(sendErrorOf(failure))}
-				e.callback("OnAmbiguous", func() { e.cfg.OnAmbiguous(send) })
-			}
-			return Ref{Key: r.Key, ChatID: r.chatID, Delivery: Unknown}, nil
-		case failure.Class != throttle.RateLimited:
+		ref, failure := e.callUnrecorded(ctx, out.ChatID, attempt, func(ctx context.Context) (Ref, error) { return e.cfg.Provider.Send(ctx, out) })
+		if failure == nil {
+			return sent(ref)
+		}
+		if failure.Class != throttle.RateLimited {
 			used++
 		}
 		wait := e.retryWait(attempt, failure)
-		if failure.Class == throttle.Permanent || used > e.cfg.SendRetries || wait >= time.Until(deadline) || !backoff.Sleep(ctx, wait) {
-			return Ref{Key: r.Key, ChatID: r.chatID, Delivery: Dead}, fmt.Errorf("send %q, which bypassed the outbox: %w: %w", r.Key, ErrDead, failure)
+		again := failure.Class != throttle.Permanent && used <= e.cfg.SendRetries && wait < time.Until(deadline)
+		if failure.Class == throttle.Ambiguous {
+			found, settled := e.lookUp(ctx, out, failure)
+			switch {
+			case found != nil:
+				return sent(*found)
+			case settled:
+			case e.cfg.ResendAmbiguous && again && ctx.Err() == nil:
+				e.reportUnrecorded(out, durability.Failed, failure)
+			default:
+				e.reportUnrecorded(out, durability.Unknown, failure)
+				return Ref{Key: out.Key, ChatID: out.ChatID, Delivery: Unknown}, nil
+			}
 		}
+		if !again || !backoff.Sleep(ctx, wait) {
+			return Ref{Key: out.Key, ChatID: out.ChatID, Delivery: Dead}, fmt.Errorf("send %q, which bypassed the outbox: %w: %w", out.Key, ErrDead, failure)
+		}
+	}
+}
+
+// reportUnrecorded calls OnAmbiguous for a send that is not in the outbox.
+func (e *Engine) reportUnrecorded(out Outbound, state durability.SendState, failure *throttle.Error) {
+	if e.cfg.OnAmbiguous != nil {
+		send := durability.Send{Scope: e.backend.ScopeName(), Key: out.Key, ChatID: out.ChatID, State: state, LastError: new(sendErrorOf(failure))}
+		e.callback("OnAmbiguous", func() { e.cfg.OnAmbiguous(send) })
 	}
 }
 
