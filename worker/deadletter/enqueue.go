@@ -51,8 +51,9 @@ func (w *Write) is(e *Entry) bool {
 // ended.
 //
 // When ctx comes from a handler that is replaying the same operation on the same
-// resource, the replay has been refused again. Enqueue then adds nothing and returns
-// that entry, whose replay counts as failed whatever the handler returns.
+// resource, the replay has been refused again. Enqueue then adds nothing, whatever
+// w.ID is, and returns that entry, whose replay counts as failed whatever the handler
+// returns.
 func (q *Queue) Enqueue(ctx context.Context, w Write) (Entry, error) {
 	if ctx == nil {
 		return Entry{}, misuse.Errorf("the context is nil")
@@ -60,7 +61,7 @@ func (q *Queue) Enqueue(ctx context.Context, w Write) (Entry, error) {
 	if err := w.check(); err != nil {
 		return Entry{}, err
 	}
-	if r := replayOf(ctx); r != nil && r.channel == q.opts.Channel && w.is(&r.entry) && (w.ID == "" || w.ID == r.entry.ID) && r.refuse() {
+	if r := replayOf(ctx); r != nil && r.channel == q.opts.Channel && w.is(&r.entry) && r.refuse() {
 		return r.entry, nil
 	}
 	env, err := events.NewEnvelope(w.Operation, body[any]{w.Entity, w.ResourceID, w.Reason, w.Payload})

@@ -111,6 +111,22 @@ func TestAReplayThatIsRefusedAgainAddsNoCopy(t *testing.T) {
 	})
 }
 
+// A copy would land after the writes that were refused later than the first.
+func TestAServiceThatNamesEachRefusalQueuesNoCopy(t *testing.T) {
+	inBubble(t, func(t *testing.T, r *rig) {
+		q := r.queue(nil, nil)
+		q.Handle("update", func(ctx context.Context, e deadletter.Entry) error {
+			same, err := q.Enqueue(ctx, write("a-fresh-id"))
+			assert.NoError(t, err)
+			assert.Equal(t, e.ID, same.ID)
+			return errLocked
+		})
+		enqueue(t, q, "a1", "a2")
+		assert.Equal(t, deadletter.Report{Retried: ids("a1"), Skipped: ids("a2")}, replay(t, q))
+		assert.Equal(t, ids("a1", "a2"), listed(t, q, nil))
+	})
+}
+
 func TestAPanicOrATimeoutIsAFailure(t *testing.T) {
 	for want, h := range map[string]handler{
 		"panic: oh no":      func(context.Context, deadletter.Entry) error { panic("oh no") },
