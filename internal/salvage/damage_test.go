@@ -1,6 +1,8 @@
 package salvage_test
 
 import (
+	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"strings"
@@ -9,7 +11,10 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/eventjournal/eventjournal/events"
 	"github.com/eventjournal/eventjournal/events/driver"
+	"github.com/eventjournal/eventjournal/events/durability"
+	"github.com/eventjournal/eventjournal/events/memjournal"
 	"github.com/eventjournal/eventjournal/internal/codec"
 	"github.com/eventjournal/eventjournal/internal/salvage"
 )
@@ -142,4 +147,61 @@ func TestAnOldLogBesideACutSnapshotLowersNoToken(t *testing.T) {
 func TestADeadLetterMayHaveBeenReplayedInWhatWasLost(t *testing.T) {
 	r := read(empty, line(t, 1, "a", "dead", 5)+line(t, 4, "b", "pending", 0))
 	require.Greater(t, r.State.Record("a").Token, int64(6))
+}
+
+func outboxWith(table, send string) string {
+	return fmt.Sprintf(`{"version":1,"tables":{%q:[["k",%q,1,null,5]]}}`, table, send)
+}
+
+func snapshotWith(outbox string) string {
+	return `{"version":2,"logSeq":0,"records":[],"sidecars":{"botwa.outbox":` + outbox + "}}"
+}
+
+func TestAFinishedSendMayHaveBeenRetriedInWhatWasLost(t *testing.T) {
+	for state, retriable := range map[string]bool{"dead": true, "unknown": true, "sent": false} {
+		r := read(snapshotWith(outboxWith("outbox", `{"chatId":"c","state":"`+state+`","fencingToken":5}`)), `{"s":2,"e":{}}`+"\n")
+		row := r.State.Row(driver.TableID{Sidecar: codec.OutboxSidecar, Table: "outbox"}, "k")
+		assert.Equal(t, retriable, strings.Contains(row.Value, `"fencingToken":105}`), row.Value)
+		assert.Equal(t, retriable, row.Version > 1, state)
+		assert.Empty(t, r.SendAgain, "nothing sends it by itself")
+	}
+}
+
+// The file journals import this package, so it cannot ask durability and has the rule too.
+func TestASendIsAFaultJustWhenABotCannotReadIt(t *testing.T) {
+	sends := []string{`[]`, `{`, `{}`, `{"state":"sent"}`, `{"state":"sent","chatId":7}`, `{"chatId":"c","state":"sent"} x`}
+	for _, state := range []durability.SendState{
+		durability.Pending, durability.Sending, durability.Failed, durability.Sent, durability.Dead, durability.Unknown, "done", "Sent", "",
+	} {
+		sends = append(sends, fmt.Sprintf(`{"chatId":"c","state":%q}`, state))
+	}
+	for _, key := range []string{"attempts", "fencingToken", "createdAt", "nextAttemptAt", "leaseUntil", "completedAt", "sentAt", "owner", "lastError"} {
+		for _, value := range []string{`1.5`, `null`, `"3"`, `{}`, `"3","` + key + `":3`} {
+			sends = append(sends, fmt.Sprintf(`{"chatId":"c","state":"sent",%q:%s}`, key, value))
+		}
+	}
+	for _, table := range []string{"outbox", "outbox:x", "another"} {
+		for _, send := range sends {
+			outbox := outboxWith(table, send)
+			j, err := memjournal.New(nil)
+			require.NoError(t, err)
+			require.NoError(t, j.Update(t.Context(), func(ctx context.Context, tx *events.Tx) error {
+				return tx.ImportSidecar(ctx, codec.OutboxSidecar, []byte(outbox))
+			}))
+			bot, err := durability.New(j, nil)
+			require.NoError(t, err)
+			readable, unreadable := 0, false
+			for _, err := range bot.Outbox().List(t.Context(), &durability.OutboxListOptions{AllScopes: true}) {
+				if unreadable = errors.Is(err, events.ErrCorrupt); !unreadable {
+					readable++
+				}
+			}
+			require.NoError(t, j.Close())
+
+			r := read(snapshotWith(outbox), "")
+			assert.Equal(t, unreadable, len(r.Faults) > 0, outbox)
+			assert.Equal(t, unreadable, content(r)["k"] == "", outbox)
+			assert.Equal(t, readable, r.Sends, outbox)
+		}
+	}
 }

@@ -96,10 +96,11 @@ func (r *reader) foldSidecars() {
 	}
 	for name, sidecar := range r.State.Freeze().Sidecars() {
 		for _, table := range sidecar.Tables {
+			if _, ofSends := codec.OutboxScope(table.Name); name != codec.OutboxSidecar || !ofSends {
+				continue
+			}
 			for _, row := range table.Rows {
-				if name == codec.OutboxSidecar {
-					r.checkSend(driver.TableID{Sidecar: name, Table: table.Name}, row, origins[row], bad)
-				}
+				r.checkSend(driver.TableID{Sidecar: name, Table: table.Name}, row, origins[row], bad)
 			}
 		}
 	}
@@ -127,44 +128,59 @@ func (r *reader) addOlderSidecars(origins map[*driver.Row]*placed) {
 	}
 }
 
-var sendStates = []string{"pending", "sending", "failed", "sent", "dead", "unknown"}
+// send is what a repair needs of a row's value.
+type send struct {
+	state string
+	token int64
+	// The token's text is at tokenAt, up to tokenEnd, which is 0 if there is none.
+	tokenAt, tokenEnd int
+}
 
-// checkSend drops a send that cannot be read, and raises the token of an open one
-// whose progress may have been lost.
-func (r *reader) checkSend(table driver.TableID, row *driver.Row, origin *placed, bad func(*placed, string)) {
-	var (
-		s             = jsonx.Scanner{Text: row.Value}
-		sendState     string
-		hasChat       bool
-		token         int64
-		tokenAt, upTo int
-	)
+// readSend says why package durability would refuse a send, if it would. The file
+// journals must not import that package, so a test keeps the two in step.
+func readSend(text string) (out send, why string) {
+	s, values := jsonx.Scanner{Text: text}, make(map[string]string, 16)
 	for key := range s.Members() {
-		switch value := s.Value(); key {
-		case "state":
-			sendState, _ = jsonx.String(value)
-		case "chatId":
-			_, hasChat = jsonx.String(value)
-		case "fencingToken":
-			token, _ = jsonx.Int(value)
-			tokenAt, upTo = s.Pos-len(value), s.Pos
+		value := s.Value()
+		if values[key] = value; key == "fencingToken" {
+			out.token, _ = jsonx.Int(value)
+			out.tokenAt, out.tokenEnd = s.Pos-len(value), s.Pos
 		}
 	}
-	if s.End() != nil || !hasChat || !slices.Contains(sendStates, sendState) {
-		bad(origin, fmt.Sprintf(`outbox: table %q, send %q is not a JSON object with a "chatId" and a known "state"`, table.Table, row.ID))
+	out.state, _ = jsonx.String(values["state"])
+	_, hasChat := jsonx.String(values["chatId"])
+	if s.End() != nil || !hasChat || !slices.Contains([]string{"pending", "sending", "failed", "sent", "dead", "unknown"}, out.state) {
+		return out, `it is not a JSON object with a "chatId" and a known "state"`
+	}
+	for _, key := range [...]string{"attempts", "fencingToken", "createdAt", "nextAttemptAt", "leaseUntil", "completedAt"} {
+		if _, isNumber := jsonx.Float(values[key]); !isNumber && values[key] != "" && values[key] != "null" {
+			return out, "its " + key + " is not a number"
+		}
+	}
+	return out, ""
+}
+
+// checkSend drops a send that cannot be read, and raises the token of one whose
+// progress may have been lost.
+func (r *reader) checkSend(table driver.TableID, row *driver.Row, origin *placed, bad func(*placed, string)) {
+	s, why := readSend(row.Value)
+	if why != "" {
+		bad(origin, fmt.Sprintf("outbox: table %q, send %q cannot be read: %s", table.Table, row.ID, why))
 		r.State.SetRow(table, row.ID, nil)
 		return
 	}
 	r.Sends++
 	lost := r.lostEntries - origin.lostBefore
-	if lost == 0 || !row.HasDue {
+	if lost == 0 || s.state == "sent" { // a dead or unknown one may have been retried, and claimed
 		return
 	}
-	r.SendAgain = append(r.SendAgain, table.Table+"/"+row.ID)
+	if row.HasDue {
+		r.SendAgain = append(r.SendAgain, table.Table+"/"+row.ID)
+	}
 	raised := *row
 	raised.Version = min(row.Version+min(lost, codec.MaxRowVersion/tokenMargin)*tokenMargin, codec.MaxRowVersion-1)
-	if scheduled := token == 0 && row.Due > row.CreatedAt; upTo > 0 && !scheduled { // a token would make it hold its chat back
-		raised.Value = row.Value[:tokenAt] + strconv.FormatInt(max(token, token+lost*tokenMargin), 10) + row.Value[upTo:]
+	if scheduled := s.token == 0 && row.Due > row.CreatedAt; s.tokenEnd > 0 && !scheduled { // a token would make it hold its chat back
+		raised.Value = row.Value[:s.tokenAt] + strconv.FormatInt(max(s.token, s.token+lost*tokenMargin), 10) + row.Value[s.tokenEnd:]
 	}
 	r.State.SetRow(table, row.ID, &raised)
 }
