@@ -25,7 +25,7 @@ func Past(text string, now time.Time) (time.Time, error) {
 			return time.UnixMilli(n), nil
 		}
 	}
-	d, durationErr := Duration(strings.TrimPrefix(strings.TrimSuffix(strings.TrimSpace(text), " ago"), "-"))
+	d, durationErr := Duration(strings.TrimPrefix(ago.ReplaceAllString(strings.TrimSpace(text), ""), "-"))
 	if durationErr == nil {
 		return now.Add(-d), nil
 	}
@@ -36,15 +36,17 @@ func Past(text string, now time.Time) (time.Time, error) {
 	case word == "yesterday":
 		s = now.AddDate(0, 0, -1).Format(time.DateOnly) + " " + clock
 	case clockOnly.MatchString(s):
-		// At ten past midnight, "23:50" is twenty minutes ago.
-		t, _, err := Date(now.Format(time.DateOnly)+" "+s, now.Location())
-		if err != nil {
-			return t, fmt.Errorf("%q is not a time of day; write it like 14:30", text)
+		// At ten past midnight, "23:50" is twenty minutes ago. In the zone that it names,
+		// the date may be ahead of now's.
+		for days := 2; ; days-- {
+			t, _, err := Date(now.AddDate(0, 0, days).Format(time.DateOnly)+" "+s, now.Location())
+			if err != nil {
+				return t, fmt.Errorf("%q is not a time of day; write it like 14:30, 14:30Z or 14:30+02:00", text)
+			}
+			if !t.After(now) {
+				return t, nil
+			}
 		}
-		if t.After(now) {
-			t = t.AddDate(0, 0, -1)
-		}
-		return t, nil
 	default:
 		s = text
 	}
@@ -60,9 +62,11 @@ func Past(text string, now time.Time) (time.Time, error) {
 
 var errNotADate = errors.New("is not a date; write it like 2026-03-01T14:30:00Z")
 
-const clockPattern = `(\d{1,2})(?::(\d\d)(?::(\d\d)(?:[.,](\d+))?)?)? ?([ap]m)? ?(z|utc|gmt|(?:utc|gmt)? ?[+-]\d\d(?::?\d\d)?)?(?: (?:utc|gmt|\(.*\)))?`
+// clockPattern passes over a zone's name only after the zone itself.
+const clockPattern = `(\d{1,2})(?::(\d\d)(?::(\d\d)(?:[.,](\d+))?)?)? ?([ap]m)? ?(?:(z|utc|gmt|(?:utc|gmt)? ?[+-]\d\d(?::?\d\d)?)(?: (?:utc|gmt|\(.*\)))?)?`
 
 var (
+	ago          = regexp.MustCompile(`(?i)\s+ago$`)
 	nearDuration = regexp.MustCompile(`^-?\d{1,6} ?\pL*$`)
 	clockOnly    = regexp.MustCompile(`^\d{1,2}(:\d\d| ?[ap]m)`)
 	weekday      = regexp.MustCompile(`^(mon|tue|wed|thu|fri|sat|sun)[a-z]*,? `)

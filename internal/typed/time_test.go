@@ -29,9 +29,11 @@ func TestMomentsAsPeopleTypeThem(t *testing.T) {
 	now := time.Date(2026, 3, 20, 0, 10, 0, 0, time.FixedZone("", 3600))
 	for want, texts := range map[string][]string{
 		"2026-03-19T23:10:00Z": {"now", "0"},
-		"2026-03-19T21:10:00Z": {"2h", "2 hours ago", "-2h"},
+		"2026-03-19T21:10:00Z": {"2h", "2 hours ago", "2 Hours Ago", "-2h"},
 		"2026-03-19T23:00:00Z": {"Today", "00:00", "12am", "2026-03-20", "20260320", "20/03/2026", "3/20/2026"},
 		"2026-03-19T22:50:00Z": {"23:50", "11:50 PM", "yesterday 23:50", "22:50Z"},
+		"2026-03-18T23:30:00Z": {"23:30Z", "23:30 UTC", "15:30-08:00"},
+		"2026-03-19T23:05:00Z": {"23:05Z", "09:05+10:00"},
 		"2026-03-14T13:30:00Z": {
 			"2026-03-14T13:30:00Z", "2026-03-14t13:30z", "2026-03-14 14:30", "2026/3/14 2:30pm", "14.03.2026 14:30", "2026-03-14T08:30:00-05:00",
 			"2026-03-14 19:00:00 +0530", "2026-03-14 13:30:00+00", "2026-03-14 13:30:00 +0000 UTC", "20260314T133000Z", "14 Mar 2026 14:30",
@@ -51,11 +53,18 @@ func TestMomentsAsPeopleTypeThem(t *testing.T) {
 		"01/02/2026": "write 2026-02-01 or 2026-01-02", "2026-02-30": "not a day", "2026-13-01": "not a day", "1 Foo 2026": "not a day",
 		"13/13/2026": "not a day", "2026-03-14 25:00": "does not exist", "2026-03-14 13:00 pm": "does not exist", "2026-03-14 14:30 CST": "zone",
 		"2026-03-14 14:30+25:00": "zone", "2026-03-145": "cannot be read", "3/4/26": "not a time", "5": "no unit", "1M": "months",
+		"2026-03-14 14:30 (PST)": "zone", "14:30 (UTC)": "not a time of day",
 		"25:00": "not a time of day", "last night": "not a time", "": "not a time",
 	} {
 		_, err := Past(text, now)
 		assert.ErrorContains(t, err, cause, text)
 	}
+}
+
+func TestATimeOfDayInAZoneThatIsADayAhead(t *testing.T) {
+	got, err := Past("03:00Z", time.Date(2026, 3, 19, 20, 0, 0, 0, time.FixedZone("", -8*3600)))
+	assert.NoError(t, err)
+	assert.Equal(t, "2026-03-20T03:00:00Z", got.UTC().Format(time.RFC3339))
 }
 
 func TestDateSaysWhetherItHadAZone(t *testing.T) {
