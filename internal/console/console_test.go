@@ -32,6 +32,12 @@ func TestEscapedJSONMeansTheSame(t *testing.T) {
 	assert.Equal(t, []string{"\u009b\x7f\u202e\n"}, got)
 }
 
+func TestJSONIsUTF8ThroughAPipeToo(t *testing.T) {
+	var b bytes.Buffer
+	require.NoError(t, NewWriter(&b, true).JSON([]byte("\"half\xed\xa0\xbd\"")))
+	assert.Equal(t, `"half\ud83d"`+"\n", b.String())
+}
+
 func render(t *testing.T, cells int, rows ...[]string) string {
 	var b bytes.Buffer
 	out := NewWriter(&b, true)

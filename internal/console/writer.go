@@ -8,6 +8,7 @@ import (
 	"io"
 	"os"
 	"sync"
+	"unicode/utf8"
 
 	"golang.org/x/term"
 )
@@ -67,9 +68,10 @@ func (w *Writer) Line(format string, args ...any) {
 }
 
 // JSON writes one valid JSON text and a newline. On a terminal, characters that
-// JSON allows and a terminal would obey are written as escapes.
+// JSON allows and a terminal would obey are written as escapes. So are
+// lone surrogates anywhere, which a send's text can hold raw.
 func (w *Writer) JSON(text []byte) error {
-	if w.Terminal {
+	if w.Terminal || !utf8.Valid(text) {
 		text = []byte(EscapeJSON(string(text)))
 	}
 	_, err := w.Write(append(text[:len(text):len(text)], '\n'))
