@@ -169,7 +169,11 @@ func (a *app) work(ctx context.Context, j *events.Journal, f *workFlags, argv []
 	if len(f.types) == 0 {
 		w.HandleFallback(h.handle)
 	}
-	return w.Run(ctx)
+	err = w.Run(ctx)
+	if cause := h.unstartable.Load(); cause != nil {
+		return errors.Join(fmt.Errorf("cannot run the command, so no attempt was used: %w", *cause), err)
+	}
+	return err
 }
 
 // watchSignals calls stop at the first signal, and closes hurried at the second.

@@ -9,6 +9,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/eventjournal/eventjournal/internal/child"
@@ -24,6 +26,10 @@ type commandHandler struct {
 	// and hurried once its grace period is cut short.
 	stopping, hurried <-chan struct{}
 	stop              func()
+	// ran is set once the command has been started. If it cannot be before that,
+	// unstartable says why.
+	ran         atomic.Bool
+	unstartable atomic.Pointer[error]
 }
 
 func (h *commandHandler) handle(ctx context.Context, job *worker.Job) error {
@@ -43,6 +49,13 @@ func (h *commandHandler) handle(ctx context.Context, job *worker.Job) error {
 		}
 	}()
 	err := child.Run(ctx, child.Command{Args: h.argv, Env: append(os.Environ(), env...), Stdin: e.Payload, Stdout: h.stdout, Stderr: h.stderr})
+	if cause := whyUnstartable(err); cause != nil && !h.ran.Load() {
+		// Every event would use up its attempts, for no fault of its own.
+		h.unstartable.Store(&cause)
+		h.stop()
+		return worker.Snooze(0)
+	}
+	h.ran.Store(true)
 	exit, exited := errors.AsType[*child.ExitError](err)
 	switch {
 	case !exited:
@@ -57,6 +70,18 @@ func (h *commandHandler) handle(ctx context.Context, job *worker.Job) error {
 		return worker.Permanent(err)
 	}
 	return err
+}
+
+// whyUnstartable explains an error that keeps a file, which was found and may be
+// run, from starting for any event. It returns nil for any other.
+func whyUnstartable(err error) error {
+	switch {
+	case errors.Is(err, syscall.ENOEXEC):
+		return fmt.Errorf("%w; a script must start with a line such as #!/bin/sh, with no byte-order mark before it", err)
+	case errors.Is(err, syscall.ENOENT), errors.Is(err, syscall.EACCES):
+		return fmt.Errorf("%w; check the program that its #! line names, and that its line ends are not CRLF", err)
+	}
+	return nil
 }
 
 // stopsSoon reports whether the signal that ended a command was for the worker
