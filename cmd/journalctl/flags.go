@@ -60,7 +60,13 @@ func durationFlag(cmd *cobra.Command, p *time.Duration, name, usage string) {
 
 // pastFlag defines a flag that takes a date, or a duration before now.
 func pastFlag(cmd *cobra.Command, p *time.Time, name, usage string) {
-	parsedFlag(cmd, p, name, "time", usage, func(text string) (time.Time, error) { return typed.Past(text, time.Now()) })
+	parsedFlag(cmd, p, name, "time", usage, func(text string) (time.Time, error) {
+		t, err := typed.Past(text, time.Now())
+		if err == nil && t.IsZero() { // to a filter that means no bound, so it would select everything
+			err = errors.New("it is the time that programs print for none; give a real one, or leave the flag out")
+		}
+		return t, err
+	})
 }
 
 // countFlag defines a flag that takes a whole number, least or more.

@@ -90,6 +90,18 @@ func TestOtherUnknownKeysAreKeptAndNoted(t *testing.T) {
 	}
 }
 
+func TestANumberThatIsHardlyMillisecondsGetsANote(t *testing.T) {
+	for value, want := range map[string]int{
+		`1772359200000`: 0, `"1772359200000"`: 0, `1000`: 0,
+		`1772359200`: 1, `1772359200000000`: 1, `20260301`: 1, `"202603011430"`: 1, `"20260301143000"`: 1,
+	} {
+		notes := 0
+		_, err := parseEnvelope(&tidier{note: func(string) { notes++ }}, `{"eventType":"t","occurredAt":`+value+`}`)
+		require.NoError(t, err, value)
+		assert.Equal(t, want, notes, value)
+	}
+}
+
 func TestTheReferenceNamesEveryCommandAndFlag(t *testing.T) {
 	reference, err := os.ReadFile(testenv.Root("docs", "journalctl.md"))
 	require.NoError(t, err)

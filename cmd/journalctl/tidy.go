@@ -226,8 +226,9 @@ func (t *tidier) convertTime(key, value string) (string, error) {
 		value, isString = text, false
 	}
 	if !isString {
-		if ms, ok := jsonx.Float(value); ok && (ms >= 1e9 && ms < 1e10 || ms >= 1e15 && ms < 1e19) {
-			t.noteOnce("unit "+key, "%s %s is read as milliseconds since the epoch, which is in the year %d; if it counts another unit, convert it",
+		// Before 1979 or after 2286, it is more likely seconds, microseconds, or a date's digits.
+		if ms, ok := jsonx.Float(value); ok && (ms >= 1e7 && ms < 3e11 || ms >= 1e13 && ms < 1e19) {
+			t.noteOnce("unit "+key, "%s %s is read as milliseconds since the epoch, which is in the year %d; if it is a date or counts another unit, convert it",
 				key, value, jsonx.Time(ms).Year())
 		}
 		return value, nil
