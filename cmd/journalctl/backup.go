@@ -41,10 +41,10 @@ func (a *app) install(ctx context.Context, command, src, dst string, opts filest
 	if err := checkPath(dst, creating); err != nil {
 		return err
 	}
-	if !isPostgres(src) {
+	if restoring := opts.Keep; !isPostgres(src) && (!restoring || !rootsCopyForAnother(src, dst)) {
 		opts.Like = src
 	}
-	return a.withJournal(ctx, src, readOnly, func(j *events.Journal) error {
+	err := a.withJournal(ctx, src, readOnly, func(j *events.Journal) error {
 		if !opts.Overwrite && (exists(dst) || exists(dst+".log")) {
 			if err := a.confirm(ctx, fmt.Sprintf("%s exists. Replace it with %s?", dst, displayName(src))); err != nil {
 				return err
@@ -69,4 +69,8 @@ func (a *app) install(ctx context.Context, command, src, dst string, opts filest
 		}
 		return nil
 	})
+	if errors.Is(err, events.ErrCorrupt) && isExport(src) {
+		return fmt.Errorf("%s is an export, not a journal; load it with: journalctl import %s < %[1]s", src, dst)
+	}
+	return err
 }

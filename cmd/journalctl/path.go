@@ -81,6 +81,11 @@ func journalBeside(path string) (journal, what string) {
 
 func isLog(path string) bool { return strings.HasPrefix(firstBytes(path), `{"s":`) }
 
+func isExport(path string) bool {
+	start := firstBytes(path)
+	return strings.HasPrefix(start, `{"sidecar":`) || strings.HasPrefix(start, `{"envelope":`)
+}
+
 func isSnapshot(path string) bool {
 	start := firstBytes(path)
 	return strings.HasPrefix(start, "{") && !strings.HasPrefix(start, `{"s":`) && strings.Contains(start, `"records"`)
