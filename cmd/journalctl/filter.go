@@ -10,7 +10,14 @@ import (
 	"github.com/eventjournal/eventjournal/events"
 )
 
-var recordStates = []string{"pending", "processing", "failed", "done", "dead"}
+var recordStates = names(events.Pending, events.Processing, events.Failed, events.Done, events.Dead)
+
+func names[S ~string](states ...S) (all []string) {
+	for _, state := range states {
+		all = append(all, string(state))
+	}
+	return all
+}
 
 // matchFlags defines the flags that select records by what they hold.
 func matchFlags(cmd *cobra.Command, o *events.ListOptions) {
@@ -44,6 +51,8 @@ type botFilter struct {
 	scope       *string // nil for every scope
 	state, chat string
 	limit       int
+	// findsUnreadable makes a damaged send something to find, and not an error.
+	findsUnreadable bool
 }
 
 func (f *botFilter) scopeFlag(cmd *cobra.Command) {

@@ -6,7 +6,6 @@ import (
 	"iter"
 	"slices"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -17,7 +16,7 @@ import (
 	"github.com/eventjournal/eventjournal/internal/console"
 )
 
-var sendStates = []string{"pending", "sending", "failed", "sent", "dead", "unknown"}
+var sendStates = names(durability.Pending, durability.Sending, durability.Failed, durability.Sent, durability.Dead, durability.Unknown)
 
 func (a *app) outboxCommand() *cobra.Command {
 	cmd := &cobra.Command{
@@ -101,15 +100,17 @@ func (f *botFilter) sends(ctx context.Context, j *events.Journal) iter.Seq2[dura
 	return outbox.List(ctx, &durability.OutboxListOptions{AllScopes: f.scope == nil, State: durability.SendState(f.state), ChatID: f.chat, Limit: f.limit})
 }
 
+// unreadable stands for the state of a send whose row is damaged.
+const unreadable durability.SendState = "unreadable"
+
 func (f *botFilter) findSend(ctx context.Context, j *events.Journal, key string) (durability.Send, error) {
-	tables, err := view(ctx, j, func(ctx context.Context, tx *events.Tx) ([]string, error) { return tx.Tables(ctx, codec.OutboxSidecar) })
+	scopes, err := view(ctx, j, outboxScopes)
 	if err != nil {
 		return durability.Send{}, err
 	}
 	var found []durability.Send
-	for _, table := range tables {
-		_, scope, _ := strings.Cut(table, ":")
-		if codec.OutboxTable(scope) != table || !f.inScope(scope) {
+	for _, scope := range scopes {
+		if !f.inScope(scope) {
 			continue
 		}
 		outbox, err := outboxOf(j, scope)
@@ -118,6 +119,9 @@ func (f *botFilter) findSend(ctx context.Context, j *events.Journal, key string)
 		}
 		for _, key := range slices.Compact([]string{key, unescaped(key)}) {
 			send, err := outbox.Get(ctx, key)
+			if f.findsUnreadable && errors.Is(err, events.ErrCorrupt) {
+				send, err = durability.Send{Scope: scope, Key: key, State: unreadable}, nil
+			}
 			if err == nil {
 				found = append(found, send)
 				break
@@ -128,6 +132,17 @@ func (f *botFilter) findSend(ctx context.Context, j *events.Journal, key string)
 		}
 	}
 	return onlyOne("send", key, found, func(s durability.Send) string { return s.Scope })
+}
+
+// outboxScopes returns the scopes that have a table of sends.
+func outboxScopes(ctx context.Context, tx *events.Tx) (scopes []string, err error) {
+	tables, err := tx.Tables(ctx, codec.OutboxSidecar)
+	for _, table := range tables {
+		if scope, ok := codec.OutboxScope(table); ok {
+			scopes = append(scopes, scope)
+		}
+	}
+	return scopes, err
 }
 
 // sendJSON returns a send as it is stored, with its scope.

@@ -18,8 +18,7 @@ import (
 )
 
 // sendSubject defines the outbox's filters on cmd, and returns the sends they select.
-func (a *app) sendSubject(cmd *cobra.Command) subject[durability.Send] {
-	var filter botFilter
+func (a *app) sendSubject(cmd *cobra.Command, filter botFilter) subject[durability.Send] {
 	filter.flags(cmd, sendStates)
 	return subject[durability.Send]{
 		noun: "send",
@@ -49,7 +48,7 @@ It takes dead and failed sends, and unknown ones only with --state unknown.`,
   journalctl outbox retry events.json --state dead --chat chat-2 --yes`,
 	}
 	c := change[durability.Send]{
-		subject: a.sendSubject(cmd), verb: "retry", past: "retried", usual: []string{"dead", "failed"},
+		subject: a.sendSubject(cmd, botFilter{}), verb: "retry", past: "retried", usual: []string{"dead", "failed"},
 		refuse: func(s durability.Send, _ time.Time) error {
 			if s.State != durability.Failed && s.State != durability.Dead && s.State != durability.Unknown {
 				return fmt.Errorf("it is %s; only a failed, dead or unknown send can be retried", s.State)
@@ -119,7 +118,8 @@ It leaves out sends that are sent or sending, unless --state names that state.`,
   journalctl outbox discard events.json --state unknown --dry-run`,
 	}
 	c := change[durability.Send]{
-		subject: a.sendSubject(cmd), verb: "discard", past: "discarded", usual: []string{"dead", "unknown", "failed", "pending"},
+		subject: a.sendSubject(cmd, botFilter{findsUnreadable: true}),
+		verb:    "discard", past: "discarded", usual: []string{"dead", "unknown", "failed", "pending"},
 		caution: "A discard cannot be undone.",
 		refuse: func(s durability.Send, now time.Time) error {
 			if s.State == durability.Sending && s.LeaseUntil.After(now) && !force {
@@ -148,8 +148,7 @@ func discardSends(ctx context.Context, j *events.Journal, batch []durability.Sen
 			if err != nil {
 				return err
 			}
-			stored := members(jsonx.StripSpace(string(row.Value)))
-			if token, _ := jsonx.Int(valueOf(stored, "fencingToken")); token != seen.FencingToken || stringOf(stored, "state") != string(seen.State) {
+			if seen.State != unreadable && !isAsSeen(row, &seen) {
 				continue
 			}
 			if err := table.Delete(ctx, row.ID, row.Version); err != nil {
@@ -163,4 +162,12 @@ func discardSends(ctx context.Context, j *events.Journal, batch []durability.Sen
 		return nil, err
 	}
 	return changed, nil
+}
+
+// isAsSeen is the check that [durability.DiscardOptions.Seen] asks for.
+func isAsSeen(row events.Row, seen *durability.Send) bool {
+	stored := members(jsonx.StripSpace(string(row.Value)))
+	token, _ := jsonx.Int(valueOf(stored, "fencingToken"))
+	created, dated := jsonx.Float(valueOf(stored, "createdAt"))
+	return stringOf(stored, "state") == string(seen.State) && token == seen.FencingToken && (!dated || jsonx.Time(created).Equal(seen.CreatedAt))
 }

@@ -22,6 +22,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/eventjournal/eventjournal/events/durability"
+	"github.com/eventjournal/eventjournal/events/sharedjournal"
 	"github.com/eventjournal/eventjournal/internal/testenv"
 )
 
@@ -183,6 +185,27 @@ func TestABulkChangeTakesOnlyWhatItCountedAndHasNotMovedOn(t *testing.T) {
 	}
 }
 
+func TestADiscardSparesALaterSendUnderTheSameKey(t *testing.T) {
+	t.Parallel()
+	path := filepath.Join(t.TempDir(), "e.json")
+	put := func(createdAt int) {
+		j, err := sharedjournal.Open(t.Context(), path, &sharedjournal.Options{Now: func() time.Time { return time.UnixMilli(int64(createdAt)) }})
+		require.NoError(t, err)
+		outbox, err := outboxOf(j, "")
+		require.NoError(t, err)
+		_, _, err = outbox.Put(t.Context(), durability.NewSend{Key: "k", ChatID: "c", Content: []byte("1")}, nil)
+		require.NoError(t, err)
+		require.NoError(t, j.Close())
+	}
+	put(1000)
+	answer := answerAfter(func() {
+		journalctl(t, "", "outbox", "discard", path, "k")
+		put(2000)
+	})
+	require.Zero(t, run(t.Context(), []string{"outbox", "discard", path, "--chat", "c"}, answer, io.Discard, io.Discard))
+	assert.Contains(t, journalctl(t, "", "outbox", "list", path, "--json"), `"createdAt":2000`)
+}
+
 func TestACommandDiesWithItsWorker(t *testing.T) {
 	t.Parallel()
 	if runtime.GOOS != "linux" {
@@ -219,5 +242,21 @@ func TestFilesKeepTheJournalsOwnerAndMode(t *testing.T) {
 		require.NoError(t, err)
 		assert.Equal(t, os.FileMode(0o660), info.Mode(), file)
 		assert.EqualValues(t, owner, info.Sys().(*syscall.Stat_t).Uid, file)
+	}
+}
+
+func TestABackupThatRootFetchedIsRestoredForTheApp(t *testing.T) {
+	t.Parallel()
+	backup, home, app := testenv.Golden(t, "v2-bot"), t.TempDir(), os.Geteuid()
+	if app == 0 {
+		app = 1234
+		require.NoError(t, os.Chown(home, app, app))
+	}
+	path := filepath.Join(home, "data", "events.json")
+	journalctl(t, "", "restore", backup, path)
+	for _, file := range []string{path, filepath.Dir(path)} {
+		info, err := os.Stat(file)
+		require.NoError(t, err)
+		assert.EqualValues(t, app, info.Sys().(*syscall.Stat_t).Uid, file)
 	}
 }

@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"strings"
 	"sync"
 	"time"
 
@@ -148,17 +147,13 @@ func compareSends(report func(change, scope, key, text string)) watcher {
 
 // sendRows returns the text that keep makes of each send's row.
 func sendRows(ctx context.Context, tx *events.Tx, keep func(sendID, events.Row) string) (map[sendID]string, error) {
-	tables, err := tx.Tables(ctx, codec.OutboxSidecar)
+	scopes, err := outboxScopes(ctx, tx)
 	if err != nil {
 		return nil, err
 	}
 	rows := map[sendID]string{}
-	for _, table := range tables {
-		_, scope, _ := strings.Cut(table, ":")
-		if codec.OutboxTable(scope) != table {
-			continue
-		}
-		for row, err := range tx.Table(codec.OutboxSidecar, table).List(ctx, nil) {
+	for _, scope := range scopes {
+		for row, err := range tx.Table(codec.OutboxSidecar, codec.OutboxTable(scope)).List(ctx, nil) {
 			if err != nil {
 				return nil, err
 			}
