@@ -21,7 +21,7 @@ type Tx struct {
 	journal     *Journal
 	store       driver.Tx
 	writable    bool
-	isolated    bool // it runs on a goroutine of its own
+	isolated    bool // it runs on a goroutine of its own, or needs none
 	ended       atomic.Bool
 	afterCommit []func()
 }
@@ -51,6 +51,7 @@ func (tx *Tx) lend(ctx context.Context, fn func(context.Context, *Tx) error) err
 		return invalid("the transaction's function is nil")
 	}
 	lent := &Tx{journal: tx.journal, store: tx.store, writable: tx.writable, isolated: true}
+	tx.isolated = guard.Trusted(ctx)
 	err := tx.callApp(func() error { return fn(context.WithValue(ctx, txKey{tx.journal}, lent), lent) })
 	lent.ended.Store(true)
 	tx.afterCommit = lent.afterCommit

@@ -4,9 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/eventjournal/eventjournal/events"
+	"github.com/eventjournal/eventjournal/internal/guard"
 )
 
 // commit is one transaction. It stores verdicts, extends leases and claims, in that
@@ -52,6 +54,9 @@ type extension struct {
 
 // execute runs c until it commits or the journal fails.
 func (r *runner) execute(ctx context.Context, c *commit) error {
+	if !slices.ContainsFunc(c.settle, func(a *attempt) bool { return len(a.effects) > 0 || a.verdict.err != nil }) {
+		ctx = guard.Trust(ctx) // no effect or error of the app's is called
+	}
 	for {
 		err := r.journal.Update(ctx, func(ctx context.Context, tx *events.Tx) error { return r.apply(ctx, tx, c) })
 		if err != nil && c.culprit != nil && ctx.Err() == nil {
