@@ -52,6 +52,17 @@ func TestAFileDeletedUnderARunningAppIsWrittenAgain(t *testing.T) {
 	}
 }
 
+func TestADeletedLogKeepsWhatAHandleHadYetToRead(t *testing.T) {
+	writer, path := running(t, shared)
+	require.NoError(t, writer.Compact(t.Context()))
+	idle := open(t, path, shared)
+	add(t, writer, "d")
+	require.NoError(t, os.Remove(path+".log"))
+	add(t, idle, "e")
+	require.Equal(t, lines("a b c d e"), ids(t, writer))
+	require.Equal(t, lines("a b c d e"), idsOnDisk(t, path))
+}
+
 func TestAMissingSnapshotIsNoticedAtOpen(t *testing.T) {
 	path := newPath(t)
 	write(t, path, `{"version":1,"records":[`+nodeRecord("a", "pending")+`]}`)

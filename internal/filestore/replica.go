@@ -157,14 +157,24 @@ func (r *replica) advance() (current bool, err error) {
 	if sameSnapshot && sameLog && log.Size >= r.at.offset {
 		return r.readLog(log.Size)
 	}
-	// Beside a snapshot without logSeq, it may be Node that deleted the log, and rightly.
-	lostLog := sameSnapshot && r.seq.HasLogSeq && log.Size == 0 && r.pending > 0
-	lostSnapshot := !snapshot.Exists() && r.snapshot != nil && sameLog && (log.Exists() || r.cfg.Exclusive)
-	if (lostLog || lostSnapshot) && !r.cfg.ReadOnly {
-		r.orphaned = true
-		return r.drainLog()
+	if r.orphaned = r.lostOneFile(snapshot, log); r.orphaned {
+		// Only the open log can tell whether it had entries that the snapshot lacks.
+		if ok, err := r.drainLog(); !ok || !snapshot.Exists() || r.pending > 0 {
+			return ok, err
+		}
+		r.orphaned = false
 	}
 	return false, r.follow()
+}
+
+// lostOneFile reports whether the snapshot or the log, but not both, is gone from under
+// a handle that could write it again.
+func (r *replica) lostOneFile(snapshot, log vfs.Info) bool {
+	sameLog := log.ID == r.log.opened().ID
+	// Beside a snapshot without logSeq, it may be Node that deleted the log, and rightly.
+	lostLog := snapshot.Unchanged(r.snapshot.opened()) && r.seq.HasLogSeq && log.Size == 0 && (!sameLog || r.pending > 0)
+	lostSnapshot := !snapshot.Exists() && r.snapshot != nil && sameLog && (log.Exists() || r.cfg.Exclusive)
+	return (lostLog || lostSnapshot) && !r.cfg.ReadOnly
 }
 
 // load reads both files from the start.
