@@ -145,6 +145,19 @@ func (s *Store) copyAhead(c *capture, log *temp) (int64, error) {
 // closePatience is the longest that Close waits for the lock in order to fold.
 const closePatience = 2 * time.Second
 
+// closeShared writes a deleted file again, since this handle may have its last copy,
+// and folds the log if the handle wrote.
+func (s *Store) closeShared() {
+	if snapshot, log, err := s.folder.Stat(); err == nil && s.replica.lostOneFile(snapshot, log) {
+		if err := s.locked(context.Background(), time.Now(), func() error { return nil }); err != nil {
+			s.cfg.Logger.Warn("could not write a deleted file again while closing", "path", s.folder.Snapshot, "error", err)
+		}
+	}
+	if s.wrote {
+		s.foldIfAlone()
+	}
+}
+
 // foldIfAlone leaves the files in Node's plain format, unless another handle will.
 func (s *Store) foldIfAlone() {
 	s.turn.Lock()

@@ -63,6 +63,17 @@ func TestADeletedLogKeepsWhatAHandleHadYetToRead(t *testing.T) {
 	require.Equal(t, lines("a b c d e"), idsOnDisk(t, path))
 }
 
+func TestCloseWritesADeletedFileAgain(t *testing.T) {
+	for _, ending := range []string{"", ".log"} {
+		writer, path := running(t, shared)
+		reader := open(t, path, shared)
+		require.NoError(t, writer.Close())
+		require.NoError(t, os.Remove(path+ending))
+		require.NoError(t, reader.Close())
+		require.Equal(t, lines("a b c"), idsOnDisk(t, path))
+	}
+}
+
 func TestAMissingSnapshotIsNoticedAtOpen(t *testing.T) {
 	path := newPath(t)
 	write(t, path, `{"version":1,"records":[`+nodeRecord("a", "pending")+`]}`)

@@ -186,8 +186,8 @@ func (s *Store) Close() (err error) {
 	s.watcher.close()
 	if s.cfg.Exclusive {
 		err = s.closeExclusive()
-	} else if s.wrote {
-		s.foldIfAlone()
+	} else {
+		s.closeShared()
 	}
 	s.turn.Lock()
 	s.linger.stop()
