@@ -38,7 +38,6 @@ var errOvertaken = errors.New("the files were replaced during the compaction")
 type capture struct {
 	image
 	log                 *handle
-	at                  position
 	generation, foreign int
 }
 
@@ -99,7 +98,7 @@ func (s *Store) compact(ctx context.Context, wanted func() bool) error {
 func (s *Store) capture(ctx context.Context, wanted func() bool) (c *capture, err error) {
 	take := func() error {
 		if r := &s.replica; wanted() {
-			c = &capture{r.image(), r.log.retain(), r.at, r.generation, r.foreign}
+			c = &capture{r.image(), r.log.retain(), r.generation, r.foreign}
 		}
 		return nil
 	}

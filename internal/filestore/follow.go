@@ -70,8 +70,9 @@ func (r *replica) continues(snapshot *handle) (head codec.Head, ok bool, err err
 		return head, false, err
 	}
 	head = codec.ReadHead(text)
-	return head, isIntact(head, snapshot.info) && head.Lineage == r.lineage &&
-		head.LogSeq > r.seq.LogSeq && head.LogSeq <= r.seq.Last, nil
+	// The replica's last entry is either in the snapshot, or left for findPlace to find.
+	reached := head.LogSeq < r.seq.Last || head.LogSeq == r.seq.Last && time.Duration(snapshot.info.ModTime)%time.Microsecond == r.at.mark()
+	return head, isIntact(head, snapshot.info) && head.Lineage == r.lineage && head.LogSeq > r.seq.LogSeq && reached, nil
 }
 
 // findPlace returns where in a log the entries start that the replica lacks.
@@ -106,20 +107,27 @@ func (r *replica) findPlace(log *handle, head codec.Head) (at position, ok bool,
 // process that skips the reload. So we set the microseconds of its mtime to a hash,
 // which any later write destroys. On a file system with coarse times the mark is
 // lost, and the price is a reload after each compaction.
+//
+// Nor can they show which entries it holds: a log that was restored gives the same
+// numbers to other changes. So the nanoseconds are a hash of its last entry.
 
 func mark(head codec.Head, size int64) time.Duration {
 	sum := crc32.ChecksumIEEE(strconv.AppendInt([]byte(head.Lineage), size, 10))
 	return time.Duration(sum%1e6) * time.Microsecond
 }
 
-// markedTime returns the latest time, up to now, that carries a snapshot's mark.
-func markedTime(head codec.Head, size int64) time.Time {
-	m := mark(head, size)
+func (p *position) mark() time.Duration {
+	return time.Duration(crc32.ChecksumIEEE(p.end[:p.endLen]) % 1e3)
+}
+
+// markedTime returns the latest time, up to now, that carries a snapshot's marks.
+func markedTime(img *image, size int64) time.Time {
+	m := mark(img.head, size) + img.at.mark()
 	return time.Now().Add(-m).Truncate(time.Second).Add(m)
 }
 
 func isIntact(head codec.Head, info vfs.Info) bool {
-	return head.Lineage != "" && head.HasLogSeq && time.Duration(info.ModTime)%time.Second == mark(head, info.Size)
+	return head.Lineage != "" && head.HasLogSeq && (time.Duration(info.ModTime)%time.Second).Truncate(time.Microsecond) == mark(head, info.Size)
 }
 
 // nextLineage returns the lineage that a compaction of a snapshot gets. After an edit,

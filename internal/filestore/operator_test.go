@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -147,6 +148,35 @@ func TestFilesCopiedBackUnderARunningAppAreFollowed(t *testing.T) {
 	add(t, j, "f")
 	require.Equal(t, lines("a b c f"), ids(t, j))
 	require.Equal(t, lines("a b c f"), idsOnDisk(t, path))
+}
+
+// The handle sleeps while the log is restored and grows back to the same entry and size.
+func TestARestoreIsNotHiddenByLaterWrites(t *testing.T) {
+	for _, name := range []string{"in place", "by rename, then compacted"} {
+		t.Run(name, func(t *testing.T) {
+			cfg := filestore.Config{Now: func() time.Time { return time.UnixMilli(1767225600000) }}
+			sleeper, path := running(t, cfg)
+			backup := read(t, path+".log")
+			add(t, sleeper, "d")
+			size := len(read(t, path+".log"))
+			time.Sleep(2 * time.Millisecond)
+
+			if name != "in place" {
+				require.NoError(t, os.Remove(path+".log"))
+			}
+			write(t, path+".log", backup)
+			other := open(t, path, cfg)
+			add(t, other, "e")
+			require.Len(t, read(t, path+".log"), size)
+			if name != "in place" {
+				require.NoError(t, other.Compact(t.Context()))
+			}
+
+			add(t, sleeper, "f")
+			require.NoError(t, sleeper.Compact(t.Context()))
+			require.Equal(t, lines("a b c e f"), idsOnDisk(t, path))
+		})
+	}
 }
 
 func TestALogOverwrittenInPlaceIsReadAgain(t *testing.T) {

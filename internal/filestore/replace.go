@@ -90,6 +90,8 @@ type image struct {
 	head     codec.Head
 	frozen   *state.Frozen
 	unfolded []codec.NamedValue
+	// at is where the log stood when it was captured.
+	at position
 	// readBack has the file checked before it is installed.
 	readBack bool
 }
@@ -97,7 +99,7 @@ type image struct {
 // image captures the state for a snapshot that continues this lineage.
 func (r *replica) image() image {
 	head := codec.Head{Lineage: r.lineage, LogSeq: r.seq.Last, HasLogSeq: true}
-	return image{head: head, frozen: r.state.Freeze(), unfolded: r.entries.unfolded(r.state)}
+	return image{head: head, frozen: r.state.Freeze(), unfolded: r.entries.unfolded(r.state), at: r.at}
 }
 
 // rewriteImage captures the state for a snapshot that others must read afresh.
@@ -146,7 +148,7 @@ func (img *image) write(w *snapshotWriter) error {
 	if err := codec.WriteSnapshot(w, img.head, img.frozen.Records(), img.sidecars()); err != nil {
 		return err
 	}
-	_ = w.file.Touch(markedTime(img.head, w.size)) // without the mark, others reload
+	_ = w.file.Touch(markedTime(img, w.size)) // without the mark, others reload
 	return nil
 }
 

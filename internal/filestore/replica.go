@@ -5,6 +5,7 @@ import (
 	"os"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/eventjournal/eventjournal/events"
 	"github.com/eventjournal/eventjournal/events/driver"
@@ -34,6 +35,8 @@ type replica struct {
 	at      position
 	// logSize is the log's size when it was last read. Past at.offset, it is torn.
 	logSize int64
+	// checked is when the log was last seen to end, at at.offset, as it was read.
+	checked time.Time
 	// pending counts the entries that the snapshot lacks.
 	pending int
 
@@ -268,12 +271,17 @@ func (r *replica) readRange(h *handle, from, to int64) (string, error) {
 	return jsonx.View(data), err
 }
 
+// trustSize is how long a log of the same size is taken to be unchanged. After that
+// its last bytes are read again: it may have been restored, and have grown back.
+const trustSize = time.Millisecond
+
 // readLog applies the log's new entries, up to a size. If what was read before has
 // been overwritten, it drops the state and reports false.
 func (r *replica) readLog(size int64) (ok bool, err error) {
-	if r.logSize = size; size == r.at.offset {
+	if r.logSize = size; size == r.at.offset && (size == 0 || time.Since(r.checked) < trustSize) {
 		return true, nil
 	}
+	r.checked = time.Now()
 	text, err := r.readRange(r.log, r.at.offset-int64(r.at.endLen), size)
 	if err != nil {
 		return false, err
