@@ -18,8 +18,8 @@ func (r *runner) startChores() {
 		r.repeat("purge finished events", r.purge)
 	}
 	for _, s := range r.schedules {
-		var due time.Time
-		r.repeat("append periodic event "+s.name, func() (time.Duration, error) { return r.tick(s, &due) })
+		var next awaited
+		r.repeat("append periodic event "+s.name, func() (time.Duration, error) { return r.tick(s, &next) })
 	}
 }
 

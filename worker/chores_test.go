@@ -67,6 +67,41 @@ func TestTicksFollowTheJournalsClockAndWriteNothingBetween(t *testing.T) {
 	})
 }
 
+func TestTicksGoOnOnceAClockThatWasAheadIsPutRight(t *testing.T) {
+	const year = 365 * 24 * time.Hour
+	for _, restart := range []bool{false, true} {
+		inBubble(t, func(t *testing.T, r *rig) {
+			opts := worker.Options{Periodic: everyMinute}
+			stop := r.start(r.worker(opts, succeed))
+			r.skew.Store(int64(year))
+			pass(10 * time.Second)
+			if restart {
+				require.NoError(t, stop())
+			}
+			r.skew.Store(0)
+			if restart {
+				r.start(r.worker(opts, succeed))
+				r.start(r.worker(opts, succeed))
+			}
+			pass(2 * time.Minute)
+			assert.Equal(t, []time.Duration{year, time.Minute, 2 * time.Minute}, r.ticks())
+		})
+	}
+}
+
+func TestAClockThatIsBrieflyFarBehindRepeatsNoTick(t *testing.T) {
+	inBubble(t, func(t *testing.T, r *rig) {
+		r.start(r.worker(worker.Options{Periodic: everyMinute, Retention: time.Second}, succeed))
+		pass(70 * time.Second)
+		assert.Empty(t, r.records(nil))
+		r.skew.Store(int64(-1000 * time.Hour))
+		pass(10 * time.Second)
+		r.skew.Store(0)
+		pass(time.Minute)
+		assert.Equal(t, []time.Duration{time.Minute, 2 * time.Minute}, r.ticks())
+	})
+}
+
 func TestATickSurvivesAFailedCommit(t *testing.T) {
 	for _, tc := range commitFaults {
 		inBubble(t, func(t *testing.T, r *rig) {

@@ -123,10 +123,17 @@ func (s *schedule) latest(after, now time.Time) (tick time.Time) {
 	return tick
 }
 
-// tick appends s's event if it is due, and returns how long to wait. It keeps the
-// next tick in due. The journal's clock decides, and may not keep pace with ours, so
-// tick reads it every second; it writes only when a tick has come.
-func (r *runner) tick(s *schedule, due *time.Time) (time.Duration, error) {
+// farAhead reports whether ticks were accounted for by a clock that has since been
+// put back too far to wait for it to catch up.
+func farAhead(through, now time.Time) bool { return through.Sub(now) > 24*time.Hour }
+
+// awaited is the tick that a runner waits for: the first after through.
+type awaited struct{ through, due time.Time }
+
+// tick appends s's event if it is due, and returns how long to wait. The journal's
+// clock decides, and may not keep pace with ours, so tick reads it every second; it
+// writes only when a tick has come.
+func (r *runner) tick(s *schedule, next *awaited) (time.Duration, error) {
 	var now time.Time
 	if err := r.journal.View(r.ctx, func(ctx context.Context, tx *events.Tx) (err error) {
 		now, err = tx.Now(ctx)
@@ -134,13 +141,13 @@ func (r *runner) tick(s *schedule, due *time.Time) (time.Duration, error) {
 	}); err != nil {
 		return 0, err
 	}
-	if now.Before(*due) {
-		return min(due.Sub(now), time.Second), nil
+	if now.Before(next.due) && !farAhead(next.through, now) {
+		return min(next.due.Sub(now), time.Second), nil
 	}
 	var through time.Time
 	var added bool
 	if err := r.journal.Update(r.ctx, func(ctx context.Context, tx *events.Tx) (err error) {
-		through, added, err = s.advance(ctx, tx, r.opts.Channel)
+		through, added, err = s.advance(ctx, tx, r.opts.Channel, next.through)
 		return err
 	}); err != nil {
 		return 0, err
@@ -148,14 +155,15 @@ func (r *runner) tick(s *schedule, due *time.Time) (time.Duration, error) {
 	if added {
 		r.reporter.count(func(s *Metrics) { s.Ticks++ })
 	}
-	if *due = s.next(through); due.IsZero() { // none within the years that cron looks ahead
-		*due = now.Add(24 * time.Hour)
+	if *next = (awaited{through, s.next(through)}); next.due.IsZero() { // none within the years that cron looks ahead
+		next.due = now.Add(24 * time.Hour)
 	}
 	return 0, nil
 }
 
-// advance appends the latest tick that is not accounted for, if there is one.
-func (s *schedule) advance(ctx context.Context, tx *events.Tx, channel string) (through time.Time, added bool, err error) {
+// advance appends the latest tick that is not accounted for, if there is one. Since
+// is what it last returned as through, or zero.
+func (s *schedule) advance(ctx context.Context, tx *events.Tx, channel string, since time.Time) (through time.Time, added bool, err error) {
 	now, err := tx.Now(ctx)
 	if err != nil {
 		return now, false, err
@@ -167,7 +175,13 @@ func (s *schedule) advance(ctx context.Context, tx *events.Tx, channel string) (
 		if json.Unmarshal(row.Value, &stored) != nil || stored.Through == nil {
 			return now, false, fmt.Errorf("row %q of sidecar %q does not hold a schedule; delete it, or rename the schedule", s.id, periodicSidecar)
 		}
-		through = time.UnixMilli(*stored.Through)
+		// A row that is far ahead is replaced only once a tick comes, because it may be
+		// the clock that is wrong now, as on a machine that has just started.
+		if through = time.UnixMilli(*stored.Through); farAhead(through, now) {
+			if through = since; since.IsZero() || since.After(now) {
+				through = now
+			}
+		}
 		tick := s.latest(through, now)
 		if tick.IsZero() {
 			return through, false, nil
