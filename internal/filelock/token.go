@@ -1,6 +1,7 @@
 package filelock
 
 import (
+	"cmp"
 	"crypto/rand"
 	"errors"
 	"fmt"
@@ -69,7 +70,7 @@ func (t *token) place() error {
 		if err = t.link(); !errors.Is(err, fs.ErrNotExist) {
 			break
 		}
-		t.close() // someone tidied it away
+		t.close() // someone tidied it away, or replaced it
 	}
 	if t.noLinks = vfs.NoLinks(err) && t.file != nil; t.noLinks {
 		return t.placeCopy()
@@ -83,6 +84,10 @@ func (t *token) link() error {
 	}
 	// Node breaks a mutex whose mtime is old. It goes by the wall clock, so we do too.
 	if now := time.Now().Round(0); now.Sub(t.touched).Abs() > min(t.timing.Heartbeat, 5*time.Millisecond) {
+		// A restored folder has a copy under this name, which would never pass for ours.
+		if info, err := t.folder.FS.Stat(t.path()); err != nil || info.ID != t.id {
+			return cmp.Or(err, fs.ErrNotExist)
+		}
 		if err := t.file.Touch(now); err != nil {
 			return err
 		}
@@ -113,6 +118,7 @@ func (t *token) remove(checked bool) (err error) {
 	}
 	if !checked || err != nil {
 		err = t.folder.removeIf(t.folder.Mutex, t.placed)
+		t.touched = time.Time{} // the next link then checks the token
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()

@@ -179,6 +179,20 @@ func TestARestoreIsNotHiddenByLaterWrites(t *testing.T) {
 	}
 }
 
+// The copy has the handle's own token and lock files, under new inodes.
+func TestAFolderRestoredUnderARunningAppIsFollowed(t *testing.T) {
+	eachJournal(t, func(t *testing.T, cfg filestore.Config) {
+		j, path := running(t, cfg)
+		dir := filepath.Dir(path)
+		require.NoError(t, os.CopyFS(dir+".backup", os.DirFS(dir)))
+		add(t, j, "d")
+		require.NoError(t, os.RemoveAll(dir))
+		require.NoError(t, os.Rename(dir+".backup", dir))
+		add(t, j, "e")
+		require.Equal(t, lines("a b c e"), idsOnDisk(t, path))
+	})
+}
+
 func TestALogOverwrittenInPlaceIsReadAgain(t *testing.T) {
 	path := newPath(t)
 	j := open(t, path, shared)
