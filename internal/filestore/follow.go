@@ -96,10 +96,25 @@ func (r *replica) findPlace(log *handle, head codec.Head) (at position, ok bool,
 		at.offset += int64(len(line))
 		at.lines++
 		if strings.HasPrefix(line, start) && strings.HasSuffix(line, at.ending()) {
-			return at, true, nil
+			if int64(at.lines) < r.seq.Last-head.LogSeq {
+				break
+			}
+			ok, err = r.endsWith(text[:at.offset])
+			return at, ok, err
 		}
 	}
 	return at, false, nil
+}
+
+// endsWith reports whether text is the end of what was read of the open log, as it is
+// in a copy and is not after an edit.
+func (r *replica) endsWith(text string) (bool, error) {
+	from := r.at.offset - int64(len(text))
+	if from < 0 {
+		return false, nil
+	}
+	read, err := vfs.ReadRange(r.log.file, from, r.at.offset, nil)
+	return err == nil && string(read) == text, err
 }
 
 // An editor keeps a snapshot's lineage and logSeq, so those cannot show that it is

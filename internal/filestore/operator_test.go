@@ -202,6 +202,30 @@ func TestALogOverwrittenInPlaceIsReadAgain(t *testing.T) {
 	require.Equal(t, lines("a b c"), idsOnDisk(t, path))
 }
 
+// Sed and many editors save by rename, and the handle's last entry is still there.
+func TestAnEditOfTheLogsEarlierLinesIsSeen(t *testing.T) {
+	edited := func(edit func(log string) string) (*events.Journal, string) {
+		path := newPath(t)
+		j := open(t, path, shared)
+		write(t, path+".log", nodeLine(1, "a")+nodeLine(2, "b"))
+		add(t, j, "c")
+		write(t, path+"~", edit(read(t, path+".log")))
+		require.NoError(t, os.Rename(path+"~", path+".log"))
+		return j, path
+	}
+
+	j, path := edited(func(log string) string { return strings.ReplaceAll(log, `"b"`, `"B"`) })
+	add(t, j, "d")
+	require.NoError(t, j.Compact(t.Context()))
+	require.Equal(t, lines("a B c d"), idsOnDisk(t, path))
+
+	for _, removed := range []string{nodeLine(1, "a"), nodeLine(2, "b")} {
+		j, _ := edited(func(log string) string { return strings.Replace(log, removed, "", 1) })
+		_, _, err := j.Append(t.Context(), event("d"), nil)
+		require.ErrorIs(t, err, events.ErrCorrupt, "nobody else could read this write")
+	}
+}
+
 func TestASnapshotEmptiedUnderARunningAppIsRefused(t *testing.T) {
 	eachJournal(t, func(t *testing.T, cfg filestore.Config) {
 		j, path := running(t, cfg)
