@@ -3,6 +3,7 @@ package filestore_test
 import (
 	"os"
 	"os/exec"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -77,4 +78,28 @@ func TestAHolderInAnotherPIDNamespaceStillHolds(t *testing.T) {
 		}
 		require.ElementsMatch(t, want, idsOnDisk(t, path))
 	})
+}
+
+// As "docker run -v ./events.json:/data/events.json" does, whose log would go with the container.
+func TestAFileMountedWithoutItsFolderIsRefused(t *testing.T) {
+	host, inside := crashed(t, "old"), newPath(t)
+	write(t, inside, "")
+	mounted := func(role string, args ...string) ([]byte, error) {
+		cmd := contained(childCommand(t, role, inside, args...))
+		cmd.SysProcAttr.Unshareflags = syscall.CLONE_NEWNS
+		if len(cmd.SysProcAttr.UidMappings) > 0 { // only root may mount
+			cmd.SysProcAttr.UidMappings[0].ContainerID = 0
+		}
+		cmd.Path, cmd.Args = "/bin/sh", append([]string{"sh", "-c", `mount --bind "$0" "$2" && echo mounted && exec "$@"`, host}, cmd.Args...)
+		return cmd.CombinedOutput()
+	}
+	for _, role := range []string{"append", "own"} {
+		out, err := mounted(role, "a")
+		if !strings.HasPrefix(string(out), "mounted") {
+			t.Skipf("this process may not mount a file: %v: %s", err, out)
+		}
+		require.Error(t, err)
+		require.Contains(t, string(out), "mount its folder instead")
+		require.Equal(t, []string{"events.json"}, names(t, inside))
+	}
 }

@@ -49,6 +49,10 @@ func locate(path string, cfg *Config) (*filelock.Folder, error) {
 	if info.Exists() && !info.Regular {
 		return nil, folderError(path)
 	}
+	if !cfg.ReadOnly && isMounted(resolved) {
+		return nil, fmt.Errorf("%w: %s is mounted by itself, so it cannot be replaced, and its log and locks would not be shared or kept with it; mount its folder instead",
+			events.ErrInvalid, path)
+	}
 	if !info.Exists() && os.Geteuid() == 0 {
 		if err := inheritOwner(folder); err != nil {
 			return nil, err

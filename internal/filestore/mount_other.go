@@ -1,0 +1,5 @@
+//go:build !linux
+
+package filestore
+
+func isMounted(string) bool { return false }
