@@ -193,6 +193,19 @@ func TestAFolderRestoredUnderARunningAppIsFollowed(t *testing.T) {
 	})
 }
 
+// As "cp -al" makes one.
+func TestAWriteToACopyOfHardLinksStaysInIt(t *testing.T) {
+	j, path := running(t, shared)
+	copied := newPath(t)
+	for _, name := range names(t, path) {
+		require.NoError(t, os.Link(filepath.Join(filepath.Dir(path), name), filepath.Join(filepath.Dir(copied), name)))
+	}
+	add(t, open(t, copied, shared), "x")
+	add(t, j, "d")
+	require.Equal(t, lines("a b c d"), idsOnDisk(t, path))
+	require.Equal(t, lines("a b c x"), idsOnDisk(t, copied))
+}
+
 func TestALogOverwrittenInPlaceIsReadAgain(t *testing.T) {
 	path := newPath(t)
 	j := open(t, path, shared)

@@ -114,6 +114,9 @@ func (s *Store) open(ctx context.Context) error {
 		return err
 	}
 	s.folder.Tidy()
+	if err := s.unshareLog(); err != nil {
+		return err
+	}
 	if s.cfg.Exclusive {
 		return s.openExclusive(ctx)
 	}
@@ -126,6 +129,16 @@ func (s *Store) open(ctx context.Context) error {
 		s.cfg.Logger.Warn("could not create this handle's token file", "path", s.folder.Snapshot, "error", err)
 	}
 	return nil
+}
+
+// unshareLog has the next write fence the files if the log has a second name. A copy
+// made of hard links would otherwise append to the original's.
+func (s *Store) unshareLog() error {
+	log, err := s.cfg.FS.Stat(s.folder.Log)
+	if err != nil || !log.Linked {
+		return err
+	}
+	return s.folder.Revoke()
 }
 
 func (s *Store) needsTending() bool {

@@ -57,6 +57,7 @@ func newInfo(st *unix.Stat_t) Info {
 		Size:    st.Size,
 		ModTime: st.Mtim.Nano(),
 		Regular: st.Mode&unix.S_IFMT == unix.S_IFREG,
+		Linked:  st.Nlink > 1,
 		Access:  Access{Mode: fs.FileMode(st.Mode).Perm(), UID: int(st.Uid), GID: int(st.Gid)},
 	}
 }

@@ -64,6 +64,7 @@ type Info struct {
 	Size    int64
 	ModTime int64 // nanoseconds since the epoch
 	Regular bool
+	Linked  bool // it has more than one name
 	Access  Access
 }
 
