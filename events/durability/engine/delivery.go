@@ -46,6 +46,9 @@ type delivery struct {
 	death          error         // it died here
 	rest           time.Duration // there is no use in starting another send sooner
 	reports        []func()      // run once the chat is unlocked
+
+	// leaseAgain repeats the write of a lease whose outcome is unknown.
+	leaseAgain func(context.Context) error
 }
 
 type answer struct {
@@ -172,6 +175,10 @@ func (d *delivery) takeLease() bool {
 		d.refresh()
 	case errors.Is(err, events.ErrOutcomeUnknown) && d.send.State != durability.Sending:
 		d.trouble("lease it", err)
+		d.leaseAgain = func(ctx context.Context) error {
+			_, _, err := e.outbox.Take(ctx, d.send, &lease)
+			return err
+		}
 		d.recoverLease()
 	default:
 		e.orphans.Store(true)
@@ -191,8 +198,16 @@ func (d *delivery) recoverLease() {
 
 // confirmLease takes up the lease that follows d.send, whose write had an unknown outcome,
 // if it was stored. Leaving it would make ambiguous a send that was never tried.
+//
+// A read alone cannot tell, since a server may still be working on the write. So the
+// write is repeated first: only one of the two can be stored.
 func (d *delivery) confirmLease() error {
 	e := d.engine
+	if d.leaseAgain != nil {
+		if err := d.leaseAgain(d.writes); err != nil {
+			return err
+		}
+	}
 	send, err := e.outbox.Get(d.writes, d.send.Key)
 	if err == nil && d.owns(send) && send.FencingToken == d.send.FencingToken+1 {
 		if err = e.outbox.Extend(d.writes, send.Lease(), e.cfg.Lease); err == nil { // now it is durable too

@@ -178,16 +178,28 @@ type flakyStore struct {
 	updates atomic.Int32
 	// stall is how long the next row write takes to return, once it is stored.
 	stall atomic.Int64
+	// late is how many more row writes are reported as unknown while still on their way,
+	// as to a server. Each is stored a millisecond later, unless another has come first.
+	late atomic.Int32
 }
 
 type rowSpy struct {
 	driver.Tx
 	wrote bool
+	table driver.TableID
+	row   driver.Row
 }
 
 func (s *rowSpy) PutRow(t driver.TableID, r *driver.Row) error {
-	s.wrote = true
+	s.wrote, s.table, s.row = true, t, *r
 	return s.Tx.PutRow(t, r)
+}
+
+func (s *rowSpy) storeLate(tx driver.Tx) error {
+	if old, err := tx.Row(s.table, s.row.ID); err != nil || old != nil && old.Version >= s.row.Version {
+		return err
+	}
+	return tx.PutRow(s.table, &s.row)
 }
 
 func (s *flakyStore) Update(ctx context.Context, fn func(driver.Tx) error) error {
@@ -197,7 +209,12 @@ func (s *flakyStore) Update(ctx context.Context, fn func(driver.Tx) error) error
 	var spy rowSpy
 	err := s.Store.Update(ctx, func(tx driver.Tx) error {
 		spy.Tx = tx
-		return fn(&spy)
+		if err := fn(&spy); err != nil || !spy.wrote || s.late.Load() == 0 {
+			return err
+		}
+		s.late.Add(-1)
+		time.AfterFunc(time.Millisecond, func() { _ = s.Store.Update(context.Background(), spy.storeLate) })
+		return events.ErrOutcomeUnknown
 	})
 	if spy.wrote {
 		time.Sleep(time.Duration(s.stall.Swap(0)))

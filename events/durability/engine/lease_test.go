@@ -206,3 +206,22 @@ func TestAnOutageThatBeginsWithALeaseMakesNothingAmbiguous(t *testing.T) {
 		require.Zero(w, b.Metrics().OutboxAmbiguous)
 	})
 }
+
+func TestALeaseThatIsStoredLateMakesNothingAmbiguous(t *testing.T) {
+	inWorld(t, func(w *world) {
+		b := w.start(engine.Config{})
+		w.disk.late.Store(1)
+		require.Equal(w, engine.Sent, b.send("put", "c"))
+		for _, late := range []int32{1, 3} {
+			w.disk.late.Store(late)
+			b.receive(fmt.Sprint("reply ", late), "c")
+			w.pass(2 * time.Minute)
+
+			b.enqueue(fmt.Sprint("begin ", late), "c", time.Now().Add(time.Second))
+			w.disk.late.Store(late)
+			w.pass(2 * time.Minute)
+		}
+		require.Equal(w, []string{"put", "reply 1", "begin 1", "reply 3", "begin 3"}, w.delivered())
+		require.Zero(w, b.Metrics().OutboxAmbiguous)
+	})
+}

@@ -215,8 +215,15 @@ func (d *delivery) put(ctx context.Context, n durability.NewSend, r *request) (a
 	d.leased = added && d.send.State == durability.Sending
 	if errors.Is(err, events.ErrOutcomeUnknown) && opts.Lease != nil {
 		d.send = durability.Send{Key: n.Key}
+		d.leaseAgain = func(ctx context.Context) error {
+			_, _, err := e.outbox.Put(ctx, n, &opts)
+			return err
+		}
 		if d.maybeLeased = d.confirmLease() != nil; d.leased {
 			return true, nil
+		}
+		if r.message == nil { // nothing holds back the caller's next send, which a later put would follow
+			d.leaseAgain = nil
 		}
 	}
 	return added, err
