@@ -190,7 +190,7 @@ func (d *delivery) takeLease() bool {
 // recoverLease repeats confirmLease until the store answers.
 func (d *delivery) recoverLease() {
 	for failures := 1; ; failures++ {
-		if err := d.confirmLease(); err == nil || !d.waitForStore("confirm its lease", err, failures) {
+		if err := d.confirmLease(d.writes); err == nil || !d.waitForStore("confirm its lease", err, failures) {
 			return
 		}
 	}
@@ -201,16 +201,16 @@ func (d *delivery) recoverLease() {
 //
 // A read alone cannot tell, since a server may still be working on the write. So the
 // write is repeated first: only one of the two can be stored.
-func (d *delivery) confirmLease() error {
+func (d *delivery) confirmLease(ctx context.Context) error {
 	e := d.engine
 	if d.leaseAgain != nil {
-		if err := d.leaseAgain(d.writes); err != nil {
+		if err := d.leaseAgain(ctx); err != nil {
 			return err
 		}
 	}
-	send, err := e.outbox.Get(d.writes, d.send.Key)
+	send, err := e.outbox.Get(ctx, d.send.Key)
 	if err == nil && d.owns(send) && send.FencingToken == d.send.FencingToken+1 {
-		if err = e.outbox.Extend(d.writes, send.Lease(), e.cfg.Lease); err == nil { // now it is durable too
+		if err = e.outbox.Extend(ctx, send.Lease(), e.cfg.Lease); err == nil { // now it is durable too
 			d.send, d.leased = send, true
 		}
 	}

@@ -225,3 +225,19 @@ func TestALeaseThatIsStoredLateMakesNothingAmbiguous(t *testing.T) {
 		require.Zero(w, b.Metrics().OutboxAmbiguous)
 	})
 }
+
+func TestACallerThatHasGivenUpDoesNotWaitForALeaseToBeConfirmed(t *testing.T) {
+	inWorld(t, func(w *world) {
+		b := w.newBot(engine.Config{}, "")
+		ctx, cancel := context.WithTimeout(w.Context(), time.Second)
+		defer cancel()
+		w.disk.unsure.Store(1)
+		w.disk.stall.Store(int64(2 * time.Second))
+		time.AfterFunc(time.Second, func() { w.disk.stall.Store(int64(20 * time.Second)) })
+		_, err := b.Send(ctx, "c", "hi", nil)
+		require.Equal(w, 2*time.Second, time.Since(w.began))
+		require.ErrorIs(w, err, events.ErrOutcomeUnknown)
+		w.pass(time.Minute)
+		require.Equal(w, []string{"hi"}, w.delivered())
+	})
+}

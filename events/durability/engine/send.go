@@ -219,7 +219,7 @@ func (d *delivery) put(ctx context.Context, n durability.NewSend, r *request) (a
 			_, _, err := e.outbox.Put(ctx, n, &opts)
 			return err
 		}
-		if d.maybeLeased = d.confirmLease() != nil; d.leased {
+		if d.maybeLeased = d.confirmLease(ctx) != nil; d.leased {
 			return true, nil
 		}
 		if r.message == nil { // nothing holds back the caller's next send, which a later put would follow
