@@ -82,6 +82,42 @@ func TestFailOpenAnswersWithoutTheJournal(t *testing.T) {
 	})
 }
 
+// unsureStore reports its next write as unknown, having stored it.
+type unsureStore struct {
+	events.Store
+	armed atomic.Bool
+}
+
+func (s *unsureStore) Update(ctx context.Context, fn func(driver.Tx) error) error {
+	err := s.Store.Update(ctx, fn)
+	if s.armed.Swap(false) {
+		return events.ErrOutcomeUnknown
+	}
+	return err
+}
+
+func TestAMessageWhoseWriteGotNoAnswerIsHandledOnce(t *testing.T) {
+	for _, failOpen := range []bool{true, false} {
+		inWorld(t, func(w *world) {
+			disk := &unsureStore{Store: w.disk.Store}
+			w.disk.Store = disk
+			var loaded list[string]
+			b := w.newBot(engine.Config{FailOpen: failOpen, Handler: func(ctx context.Context, m *engine.Message) error {
+				data, err := m.Media.Load(ctx)
+				loaded.add(string(data))
+				return err
+			}}, "")
+			disk.armed.Store(true)
+			media := &engine.Media{Load: func(context.Context) ([]byte, error) { return []byte("photo"), nil }}
+			require.NoError(w, b.Receive(w.Context(), engine.Inbound{ChatID: "c", Media: media}))
+			b.run()
+			w.pass(time.Minute)
+			require.Equal(w, []string{"photo"}, loaded.all())
+			require.EqualValues(w, 1, b.Metrics().InboundJournaled)
+		})
+	}
+}
+
 func TestAChatRunsInOrderAcrossReplicasWhileOthersGoOn(t *testing.T) {
 	inWorld(t, func(w *world) {
 		handler := func(ctx context.Context, m *engine.Message) error {

@@ -38,9 +38,9 @@ type Inbound struct {
 // does not wait for the handler, and works whether or not Run is running. A known
 // key changes nothing, and is counted as a duplicate.
 //
-// After an error nothing is remembered, so let the platform deliver the message
-// again. Under [Config.FailOpen], Receive instead runs the handler itself, and
-// returns the handler's error.
+// After an error, let the platform deliver the message again: nothing is remembered,
+// unless the error matches [events.ErrOutcomeUnknown]. Under [Config.FailOpen], Receive
+// instead runs the handler itself, and returns the handler's error.
 func (e *Engine) Receive(ctx context.Context, in Inbound) error {
 	if ctx == nil {
 		return misuse.Errorf("the context is nil")
@@ -58,6 +58,11 @@ func (e *Engine) Receive(ctx context.Context, in Inbound) error {
 		forget = e.keepLive(entry.ID, in.Media) // first, since the handler may start at once
 	}
 	_, added, err := e.inbox.Append(ctx, entry, nil)
+	if errors.Is(err, events.ErrOutcomeUnknown) { // a second write settles the first, and records it at most once
+		if _, _, again := e.inbox.Append(ctx, entry, nil); again == nil {
+			added, err = true, nil
+		}
+	}
 	if !added {
 		defer forget()
 	}
