@@ -277,6 +277,23 @@ func TestContentThatCannotBeRecordedBypassesTheOutbox(t *testing.T) {
 	})
 }
 
+func TestASendThatBypassesWaitsForAScheduledOneOnlyOnceThatIsDue(t *testing.T) {
+	inWorld(t, func(w *world) {
+		b := w.newBot(engine.Config{MaxContentBytes: 8}, "")
+		for i := range 40 {
+			b.enqueue(fmt.Sprint(i), "c", time.Now().Add(time.Hour))
+		}
+		b.enqueue("due", "c", time.Now().Add(time.Second))
+		b.send("large, early", "c")
+		require.Zero(w, time.Since(w.began))
+		w.pass(time.Second)
+		time.AfterFunc(time.Second, func() { b.run() })
+		b.send("large, late", "c")
+		w.pass(2 * time.Second)
+		require.Equal(w, []string{"large, early", "due", "large, late"}, w.delivered())
+	})
+}
+
 func TestUnrecordedCallsAreRateLimitedAndWriteNothing(t *testing.T) {
 	inWorld(t, func(w *world) {
 		b := w.newBot(engine.Config{Throttle: throttle.Telegram()}, "")

@@ -138,7 +138,7 @@ func (e *Engine) reportUnrecorded(out Outbound, state durability.SendState, fail
 // hasEarlierSends reports whether a new send to the chat would have to wait its turn.
 func (e *Engine) hasEarlierSends(ctx context.Context, chatID string) bool {
 	for send, err := range e.outbox.List(ctx, &durability.OutboxListOptions{Open: true, ChatID: chatID}) {
-		if err == nil && !isScheduled(send, send.CreatedAt) {
+		if err == nil && (!isScheduled(send, send.CreatedAt) || !isScheduled(send, time.Now())) {
 			return true
 		}
 	}
