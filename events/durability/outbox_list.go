@@ -34,7 +34,8 @@ func (l *OutboxListOptions) selects(s *stored) bool {
 
 // List yields the sends that opts selects, by CreatedAt and then the order they
 // were put. It holds no lock while it yields. Only open sends are indexed: any
-// other listing reads the whole scope. An error is the last thing yielded.
+// other listing reads the whole scope, whatever its Limit. An error is the last thing
+// yielded.
 func (o *Outbox) List(ctx context.Context, opts *OutboxListOptions) iter.Seq2[Send, error] {
 	l := orZero(opts)
 	return func(yield func(Send, error) bool) {
@@ -87,7 +88,8 @@ func (o *Outbox) list(ctx context.Context, l *OutboxListOptions) (sends []Send, 
 	return sends, nil
 }
 
-// rows returns those that l may select, to be parsed outside the transaction.
+// rows returns those that l may select, or enough for its Limit, to be parsed outside
+// the transaction.
 func (o *Outbox) rows(ctx context.Context, scope string, l *OutboxListOptions) (rows []*driver.Row, err error) {
 	var q driver.RowQuery
 	if l.Open || l.State.open() {
@@ -97,12 +99,21 @@ func (o *Outbox) rows(ctx context.Context, scope string, l *OutboxListOptions) (
 	}
 	err = o.tables.transact(ctx, scope, false, func(t table) error {
 		rows = nil
+		selected := 0
 		for row, err := range t.list(q) {
 			if err != nil {
 				return err
 			}
-			if mayHave(row, string(l.State)) && mayHave(row, l.CausationID) {
-				rows = append(rows, row)
+			if !mayHave(row, string(l.State)) || !mayHave(row, l.CausationID) {
+				continue
+			}
+			rows = append(rows, row)
+			if l.Limit > 0 && q.Set == driver.OpenRows { // these come in the listing's order
+				if s, err := parseSend(row); err == nil && l.selects(s) {
+					if selected++; selected == l.Limit {
+						break
+					}
+				}
 			}
 		}
 		return nil

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"path/filepath"
 	"runtime"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -12,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/eventjournal/eventjournal/events"
+	"github.com/eventjournal/eventjournal/events/driver"
 	"github.com/eventjournal/eventjournal/events/durability"
 	"github.com/eventjournal/eventjournal/events/durability/outboxtest"
 	"github.com/eventjournal/eventjournal/events/filejournal"
@@ -151,4 +153,32 @@ func TestASendThatWasRecordedCanTakeEveryOutcome(t *testing.T) {
 			require.Equal(t, c.wantRef, string(send.Ref))
 		})
 	}
+}
+
+// countingStore counts the pages that are read.
+type countingStore struct {
+	*mapStore
+	pages int
+}
+
+func (s *countingStore) Rows(ctx context.Context, scope string, q driver.RowQuery) ([]*driver.Row, bool, float64, error) {
+	s.pages++
+	return s.mapStore.Rows(ctx, scope, q)
+}
+
+func TestAListingOfOpenSendsReadsNoFurtherThanItsLimit(t *testing.T) {
+	store := &countingStore{mapStore: newMapStore(time.Now)}
+	box := backendOver(t, &durability.Options{Outbox: store})(memjournal.New(nil)).Outbox()
+	for i := range 200 { // each mentions a cause, and every tenth has it
+		n := durability.NewSend{Key: strconv.Itoa(i), ChatID: "c", CausationID: "cause " + strconv.Itoa(i%10), Content: json.RawMessage(`"cause 3"`)}
+		_, _, err := box.Put(t.Context(), n, nil)
+		require.NoError(t, err)
+	}
+	var keys []string
+	for send, err := range box.List(t.Context(), &durability.OutboxListOptions{Open: true, CausationID: "cause 3", Limit: 2}) {
+		require.NoError(t, err)
+		keys = append(keys, send.Key)
+	}
+	require.Equal(t, []string{"3", "13"}, keys)
+	require.Equal(t, 1, store.pages)
 }
