@@ -85,12 +85,21 @@ func TestEveryGoSnippetIsCompiled(t *testing.T) {
 	require.Equal(t, 1, programs)
 }
 
-// goStandIn runs the manual's go commands from the repository's root, as a reader
-// would. Tests and benchmarks, which take minutes and include this one, are built and
-// have their flags parsed, but run nothing.
-const goStandIn = `go() (
+// standIns run the manual's go commands from the repository's root, as a reader would.
+// Tests, which take minutes and include this one, are built and have their flags parsed,
+// but run nothing. So it is with commands that never end. What is to be downloaded is
+// looked for in the checkout, and the benchmark has a smoke test of its own.
+const standIns = `journalctl() {
+	case "$1" in
+	serve | tail) command journalctl "$@" --help ;;
+	*) command journalctl "$@" ;;
+	esac
+}
+go() (
 	cd "$ROOT"
 	case "$*" in
+	get\ *@latest) command go list -m "${2%@latest}" ;;
+	install\ *@latest) command go list "${2%@latest}" ;;
 	"test ./...") command go list ./... ;;
 	test\ *) command go "$@" -run '^$' -bench '^$' -fuzz '' ;;
 	"-C bench "*) command go -C bench list . ;;
@@ -103,6 +112,7 @@ func TestEveryShellCommandRuns(t *testing.T) {
 	bin := filepath.Dir(journalctl(t))
 	env := []string{"ROOT=" + testenv.Root(), "PATH=" + bin + string(os.PathListSeparator) + os.Getenv("PATH")}
 	for path, page := range files(t, ".md") {
+		assert.NotRegexp(t, `(?m)^ *(go|journalctl) `, strings.Join(blocks(page, "text"), ""), "%s has a command outside an sh block", path)
 		script := strings.Join(blocks(page, "sh"), "")
 		if script == "" {
 			continue
@@ -112,7 +122,7 @@ func TestEveryShellCommandRuns(t *testing.T) {
 			if strings.Contains(script, "$DATABASE_URL") {
 				env = append(env, "DATABASE_URL="+testenv.Variable(t, "EVENTJOURNAL_TEST_POSTGRES_URL", "a PostgreSQL server's URL")+"&journal="+rand.Text())
 			}
-			run(t, filepath.Dir(testenv.Golden(t, "v2-bot")), env, "sh", "-exc", goStandIn+script)
+			run(t, filepath.Dir(testenv.Golden(t, "v2-bot")), env, "sh", "-exc", standIns+script)
 		})
 	}
 }
