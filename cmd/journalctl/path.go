@@ -39,8 +39,13 @@ func checkPath(path string, mode access) error {
 	if journal, what := journalBeside(path); journal != "" {
 		return fmt.Errorf("%s is the %s of a journal, not the journal; did you mean %s?", path, what, journal)
 	}
-	if mode != creating && !journalExists(path) {
+	switch {
+	case mode == creating:
+	case !journalExists(path):
 		return missingError(path)
+	case onlyAnEmptyLog(path):
+		return fmt.Errorf("there is no journal at %s: the file is gone, and its log is empty; an app that still has it open writes it again when it closes, "+
+			"and otherwise put the file back or restore a backup", path)
 	}
 	return nil
 }
@@ -48,13 +53,26 @@ func checkPath(path string, mode access) error {
 // journalExists reports whether there is a snapshot or a log, or the lock of a
 // journal that Node has opened and not yet written to.
 func journalExists(path string) bool {
-	if target, err := os.Readlink(path); err == nil && !exists(path) {
-		if !filepath.IsAbs(target) {
-			target = filepath.Join(filepath.Dir(path), target)
-		}
-		path = target
-	}
+	path = pastDanglingLink(path)
 	return exists(path) || exists(path+".log") || exists(path+".lock")
+}
+
+// onlyAnEmptyLog recognises a compacted journal whose snapshot was deleted or moved.
+func onlyAnEmptyLog(path string) bool {
+	path = pastDanglingLink(path)
+	log, err := os.Stat(path + ".log")
+	return err == nil && log.Size() == 0 && !exists(path)
+}
+
+func pastDanglingLink(path string) string {
+	target, err := os.Readlink(path)
+	switch {
+	case err != nil || exists(path):
+		return path
+	case filepath.IsAbs(target):
+		return target
+	}
+	return filepath.Join(filepath.Dir(path), target)
 }
 
 func exists(path string) bool {
