@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/http"
+	"net/url"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -83,6 +84,19 @@ func TestSearchAndFilters(t *testing.T) {
 	} {
 		status, _ := s.ask(http.MethodGet, link)
 		require.Equal(t, want, status, link)
+	}
+}
+
+func TestSearchFindsTextHoweverItWasEscaped(t *testing.T) {
+	s := newSite(t, nil)
+	payload := json.RawMessage(`{"n":[1,"plain"],"name":"Zo\u00cb \ud83c\udf50","url":"x.test\/?a=1\u0026b","path":"C:\\data","said":"\"no\""}`)
+	s.add(events.Envelope{ID: "a", Payload: payload}, nil)
+	s.add(events.Envelope{ID: "b", Payload: json.RawMessage(`"\\u00eb"`)}, nil)
+	s.addSend(durability.NewSend{Key: "a", ChatID: "chat", Content: payload}, durability.Dead)
+	for _, view := range []string{"events", "sends"} {
+		for _, words := range []string{"zoë", "ë", "🍐 plain", "x.test/?a=1&b", `c:\data`, `c:\\data`, `"no"`} {
+			require.Equal(t, []string{"a"}, all(s.get("?view="+view+"&q="+url.QueryEscape(words)), listedNames), words)
+		}
 	}
 }
 

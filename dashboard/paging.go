@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/eventjournal/eventjournal/internal/jsonx"
 	"github.com/eventjournal/eventjournal/internal/misuse"
 )
 
@@ -92,10 +93,25 @@ func (s *search) finds(payload []byte, fields ...string) bool {
 	if len(s.words) == 0 {
 		return true
 	}
-	s.text = append(s.text[:0], payload...)
+	s.text = appendUnescaped(append(s.text[:0], payload...), payload)
 	for _, field := range fields {
 		s.text = append(append(s.text, ' '), field...)
 	}
 	text := bytes.ToLower(s.text)
 	return !slices.ContainsFunc(s.words, func(word []byte) bool { return !bytes.Contains(text, word) })
+}
+
+// appendUnescaped appends the text of each string that has escapes in a valid JSON
+// value. Writers differ in what they escape: Python's "\u00eb", Go's "\u0026", PHP's "\/".
+func appendUnescaped(b, value []byte) []byte {
+	s := jsonx.Scanner{Text: jsonx.View(value)}
+	for lastEscape := bytes.LastIndexByte(value, '\\'); s.Pos < lastEscape && s.Err() == nil; {
+		if value[s.Pos] != '"' {
+			s.Pos++
+		} else if raw := s.Value(); strings.Contains(raw, `\`) {
+			text, _ := jsonx.String(raw)
+			b = append(append(b, ' '), text...)
+		}
+	}
+	return b
 }
