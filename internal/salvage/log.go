@@ -94,7 +94,11 @@ func (l *logReader) entry(line *codec.Line, offset int) {
 			l.Faults = append(l.Faults, l.where.at(offset, reason))
 		}
 		l.lostEntries += missing
-		l.Losses = append(l.Losses, fmt.Sprintf("log entries %d to %d, which are not in the files", line.Seq-missing, line.Seq-1))
+		loss := fmt.Sprintf("log entries %d to %d, which are not in the files", line.Seq-missing, line.Seq-1)
+		if !l.snapshot.Exists && last == 0 {
+			loss = l.snapshot.Path + ", which is missing: every event, send and sidecar that the log does not hold; the files do not say how many"
+		}
+		l.Losses = append(l.Losses, loss)
 	}
 	l.excused, l.previous = 0, line.Seq
 	l.apply(line.Delta, fresh, offset)
