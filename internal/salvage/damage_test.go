@@ -215,3 +215,20 @@ func TestAMissingSnapshotIsLostWhole(t *testing.T) {
 		"log entries 3 to 4, which are not in the files",
 	}, r.Losses)
 }
+
+func TestALostRecordIsPlacedOnItsOwnLine(t *testing.T) {
+	whole := ours(t, `{"version":1,"records":[`+recordText("a", "done", 1)+","+recordText("b", "dead", 1)+","+recordText("c", "failed", 1)+"]}")
+	place := func(line int, id string) string {
+		return fmt.Sprintf(`line %d \(byte %d\)`, line, strings.Index(whole, `{"envelope":{"eventId":"`+id))
+	}
+	for damaged, want := range map[string]string{
+		strings.Replace(whole, "dead", "Dead", 1):     `^F ` + place(3, "b") + `: \d+ bytes$`,
+		strings.Replace(whole, "failed", "Failed", 1): `^F ` + place(4, "c") + `: \d+ bytes$`, // and no more, since the file is whole
+		whole[:strings.Index(whole, "of c")]:          `^F from ` + place(4, "c") + ` on: any further events`,
+	} {
+		r := read(damaged, "")
+		require.Len(t, r.Losses, 1)
+		assert.Regexp(t, want, r.Losses[0])
+		assert.Len(t, r.LostEvents, 1)
+	}
+}

@@ -56,7 +56,7 @@ func (r *reader) scavenge() {
 	skipped := func(from, to int) {
 		part := text[from:to]
 		if strings.Trim(part, ", \t\r\n") != "" && (from > 0 || strings.Contains(part, `"eventId"`) || !strings.Contains(part, `"records"`)) {
-			r.lose(where.at(from, ""), part)
+			r.lose(where.at(pastSeparator(text, from), ""), text[pastSeparator(text, from):to])
 		}
 	}
 	for from := 0; ; {
@@ -87,6 +87,11 @@ func (r *reader) scavenge() {
 	r.scavengeRest(end, found, &where)
 }
 
+// pastSeparator returns where the next record starts, which may be on another line.
+func pastSeparator(text string, from int) int {
+	return len(text) - len(strings.TrimLeft(text[from:], ", \t\r\n"))
+}
+
 // endOfRecords reports whether what follows a list's end is the rest of a snapshot.
 func endOfRecords(rest string) bool {
 	rest = strings.TrimLeft(rest, ", \t\r\n")
@@ -105,7 +110,9 @@ func (r *reader) scavengeRest(from, found int, where *cursor) {
 		r.scavengeSidecars(from+sidecars[1], where)
 	}
 	gap := strings.TrimSpace(text[from:gapEnd])
-	whole := sidecars != nil || closed.MatchString(text[max(0, len(text)-64):]) && !strings.Contains(gap, `"envelope"`)
+	// A cut inside a record can look like the end, but never leaves valid JSON.
+	whole := sidecars != nil || closed.MatchString(text[max(0, len(text)-64):]) && (!strings.Contains(gap, `"envelope"`) || isJSON(text))
+	from = min(pastSeparator(text, from), gapEnd)
 	switch {
 	case !whole:
 		r.mention(gap)
@@ -116,6 +123,12 @@ func (r *reader) scavengeRest(from, found int, where *cursor) {
 		strings.LastIndexByte(gap, '{') > 0: // such as sidecars under a damaged key
 		r.lose(where.at(from, ""), text[from:gapEnd])
 	}
+}
+
+func isJSON(text string) bool {
+	s := jsonx.Scanner{Text: strings.TrimPrefix(text, codec.BOM)}
+	s.Value()
+	return s.End() == nil
 }
 
 func (r *reader) lose(place Finding, text string) {
