@@ -51,7 +51,7 @@ func (a *app) copyJournal(ctx context.Context, src *events.Journal, srcName, dst
 	if err := createLike(ctx, dstName, srcName, moment); err != nil {
 		return err
 	}
-	var want contents
+	var want, latest contents
 	err = a.withJournal(ctx, dstName, creating, func(dst *events.Journal) error {
 		resume, err := checkDestination(ctx, dst, dstName)
 		if err != nil {
@@ -83,12 +83,16 @@ func (a *app) copyJournal(ctx context.Context, src *events.Journal, srcName, dst
 			return fmt.Errorf("%s holds an unverified copy (%s) that differs from the source (%s), so one of them has been written to since; stop their apps, and copy to a new journal",
 				displayName(dstName), got, want)
 		}
+		if latest, err = a.summarise(ctx, src, "checking the source", want.records); err != nil {
+			return fmt.Errorf("the copy is written, but the source could not be checked for later changes; run it again: %w", err)
+		}
+		// This comes last, since without the mark the copy cannot be run again.
 		return dst.Update(ctx, func(ctx context.Context, tx *events.Tx) error { return tx.DeleteSidecar(ctx, copyMark) })
 	})
 	if err != nil {
 		return err
 	}
-	return a.reportCopy(ctx, src, srcName, want)
+	return a.reportCopy(srcName, want, latest != want)
 }
 
 // createLike starts a new file with the mode and owner of the source's, so that a
@@ -167,16 +171,12 @@ func (a *app) summarise(ctx context.Context, j *events.Journal, label string, re
 	})
 }
 
-func (a *app) reportCopy(ctx context.Context, src *events.Journal, srcName string, copied contents) error {
-	now, err := a.summarise(ctx, src, "checking the source", copied.records)
-	if err != nil {
-		return fmt.Errorf("the copy is whole and verified, but the source could not be checked for later changes: %w", err)
-	}
-	if now != copied {
+func (a *app) reportCopy(srcName string, copied contents, sourceChanged bool) error {
+	if sourceChanged {
 		a.err.Line("warning: %s changed during the copy, and those changes are not in it; to move an app, stop it and copy to a new journal", displayName(srcName))
 	}
 	if a.json {
-		return a.out.JSON(object{}.num("events", int64(copied.records)).num("sidecars", int64(copied.sidecars)).flag("sourceChanged", now != copied).json())
+		return a.out.JSON(object{}.num("events", int64(copied.records)).num("sidecars", int64(copied.sidecars)).flag("sourceChanged", sourceChanged).json())
 	}
 	a.out.Line("copied and verified %s", copied)
 	return nil
