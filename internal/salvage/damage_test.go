@@ -232,3 +232,35 @@ func TestALostRecordIsPlacedOnItsOwnLine(t *testing.T) {
 		assert.Len(t, r.LostEvents, 1)
 	}
 }
+
+func TestALostSendIsNamed(t *testing.T) {
+	row := func(key string) string {
+		return fmt.Sprintf(`[%q,"{\"key\":\"%[2]s\",\"chatId\":\"c\",\"state\":\"pending\",\"content\":\"of %[2]s\"}",1,5,null]`, key, key)
+	}
+	outbox := func(rows ...string) string {
+		return `{"version":1,"tables":{"outbox":[` + strings.Join(rows, ",") + "]}}"
+	}
+	entry := func(seq int, name, value string) string {
+		return fmt.Sprintf(`{"s":%d,"e":{"sidecars":{"set":{%q:%s}}}}`+"\n", seq, name, value)
+	}
+	damage := strings.NewReplacer("of b", "of \x00").Replace
+	const rowOfB, unrelated = `row:["botwa.outbox","outbox","b"]`, `{"s":2,"e":{}}` + "\n"
+	sound, both := snapshotWith(outbox(row("a"))), outbox(row("a"), row("b"))
+	for name, c := range map[string]struct {
+		snapshot, log string
+		lost          bool
+	}{
+		"in the snapshot":     {damage(snapshotWith(both)), "", true},
+		"in a row entry":      {sound, damage(entry(1, rowOfB, row("b"))) + unrelated, true},
+		"in a whole outbox":   {sound, damage(entry(1, codec.OutboxSidecar, both)) + unrelated, true},
+		"written again":       {sound, damage(entry(1, rowOfB, row("b"))) + entry(2, rowOfB, row("b")), false},
+		"discarded":           {sound, damage(entry(1, rowOfB, row("b"))) + entry(2, rowOfB, "null"), false},
+		"left out of a whole": {damage(snapshotWith(both)), entry(1, codec.OutboxSidecar, outbox(row("a"))), false},
+	} {
+		want := []string{}
+		if c.lost {
+			want = append(want, `send "b", of which no copy was saved`)
+		}
+		assert.Equal(t, want, read(c.snapshot, c.log).Losses[1:], name)
+	}
+}

@@ -122,6 +122,7 @@ func (l *logReader) apply(d *codec.Delta, fresh bool, offset int) {
 		if to != l.older {
 			delete(l.older.sidecars.values, v.Name)
 		}
+		to.supersede(v)
 		to.sidecars.set(v, func() Finding { return place }, to.lostEntries)
 	}
 	for _, name := range d.Unset {

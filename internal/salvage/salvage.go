@@ -66,11 +66,13 @@ type reader struct {
 	lostBefore  map[string]int64 // by event id: lostEntries when it was last written
 	// mentioned has the ids seen in what was not used, with their highest tokens.
 	mentioned map[string]int64
+	// mentionedSends has the keys of the sends seen there.
+	mentionedSends map[string]bool
 }
 
 // Read reads a journal's files. Now tells which events cannot have run yet.
 func Read(snapshot, log File, now time.Time) *Result {
-	r := &reader{snapshot: snapshot, log: log, lostBefore: map[string]int64{}, mentioned: map[string]int64{}}
+	r := &reader{snapshot: snapshot, log: log, lostBefore: map[string]int64{}, mentioned: map[string]int64{}, mentionedSends: map[string]bool{}}
 	r.State = state.New(0)
 	r.decode(&r.snapshot)
 	r.decode(&r.log)
@@ -120,6 +122,7 @@ func (r *reader) decode(f *File) {
 
 // mention notes the ids and tokens that can still be made out in a text.
 func (r *reader) mention(text string) {
+	r.mentionSends(text)
 	parts := strings.Split(text, `"eventId"`)
 	for _, part := range parts[1:] {
 		id, ok := jsonx.String(valueAfterKey(part))

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strconv"
 
@@ -100,9 +101,35 @@ func (r *reader) foldSidecars() {
 				continue
 			}
 			for _, row := range table.Rows {
+				delete(r.mentionedSends, row.ID)
 				r.checkSend(driver.TableID{Sidecar: name, Table: table.Name}, row, origins[row], bad)
 			}
 		}
+	}
+	for _, key := range slices.Sorted(maps.Keys(r.mentionedSends)) {
+		r.Losses = append(r.Losses, fmt.Sprintf("send %q, of which no copy was saved", key))
+	}
+}
+
+// sendStart finds a send's row, up to the first key inside the send.
+var sendStart = regexp.MustCompile(`\[\s*("(?:[^"\\]|\\.)*")\s*,\s*"\{\\"key\\":`)
+
+// mentionSends notes the keys of the sends that can still be made out in a text.
+func (r *reader) mentionSends(text string) {
+	for _, match := range sendStart.FindAllStringSubmatch(text, -1) {
+		s := jsonx.Scanner{Text: match[1]}
+		if key, ok := jsonx.String(s.Value()); ok {
+			r.mentionedSends[key] = true
+		}
+	}
+}
+
+// supersede forgets the sends whose fate a later write settles.
+func (r *reader) supersede(v codec.NamedValue) {
+	if v.Name == codec.OutboxSidecar {
+		clear(r.mentionedSends)
+	} else if v.Key.Sidecar == codec.OutboxSidecar {
+		delete(r.mentionedSends, v.Key.ID)
 	}
 }
 

@@ -48,6 +48,7 @@ func (r *reader) scavengeSidecars(pos int, where *cursor) {
 			what = fmt.Sprintf("sidecar %q, apart from what could be read of it, and any others there", name)
 			r.scavengeTables(strings.Clone(name), text[from:end])
 		}
+		r.mentionSends(text[from:end])
 		place := where.at(start, "")
 		r.Losses = append(r.Losses, fmt.Sprintf("%s from line %d (byte %d) to byte %d: %s", place.Path, place.Line, place.Offset, end, what))
 		if pos = end; end == len(text) {
