@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -38,13 +39,13 @@ func (a *app) install(ctx context.Context, command, src, dst string, opts filest
 	if err := fileOnly(command, dst, "journalctl copy fills an empty journal there"); err != nil {
 		return err
 	}
-	if err := checkPath(dst, creating); err != nil {
+	if err := cmp.Or(checkPath(dst, creating), refuseExport(src, dst)); err != nil {
 		return err
 	}
 	if restoring := opts.Keep; !isPostgres(src) && (!restoring || !rootsCopyForAnother(src, dst)) {
 		opts.Like = src
 	}
-	err := a.withJournal(ctx, src, readOnly, func(j *events.Journal) error {
+	return a.withJournal(ctx, src, readOnly, func(j *events.Journal) error {
 		if !opts.Overwrite && (exists(dst) || exists(dst+".log")) {
 			if err := a.confirm(ctx, fmt.Sprintf("%s exists. Replace it with %s?", dst, displayName(src))); err != nil {
 				return err
@@ -69,8 +70,4 @@ func (a *app) install(ctx context.Context, command, src, dst string, opts filest
 		}
 		return nil
 	})
-	if errors.Is(err, events.ErrCorrupt) && isExport(src) {
-		return fmt.Errorf("%s is an export, not a journal; load it with: journalctl import %s < %[1]s", src, dst)
-	}
-	return err
 }

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -39,7 +40,7 @@ func (a *app) open(ctx context.Context, name string, mode access) (*events.Journ
 	if isPostgres(name) {
 		return a.openPostgres(ctx, name, mode)
 	}
-	if err := checkPath(name, mode); err != nil {
+	if err := cmp.Or(checkPath(name, mode), refuseExport(name, "FILE")); err != nil {
 		return nil, err
 	}
 	if a.err.Terminal {

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bufio"
 	"errors"
 	"fmt"
 	"io"
@@ -99,9 +100,29 @@ func journalBeside(path string) (journal, what string) {
 
 func isLog(path string) bool { return strings.HasPrefix(firstBytes(path), `{"s":`) }
 
+// refuseExport keeps an export from passing for a damaged journal, whose repair would
+// replace it and lose its sidecars. Into names the journal to load it into.
+func refuseExport(path, into string) error {
+	if exists(path+".log") || !isExport(path) {
+		return nil
+	}
+	return fmt.Errorf("%s is an export, not a journal; load it with: journalctl import %s < %[1]s", path, into)
+}
+
 func isExport(path string) bool {
-	start := firstBytes(path)
-	return strings.HasPrefix(start, `{"sidecar":`) || strings.HasPrefix(start, `{"envelope":`)
+	if start := firstBytes(path); !strings.HasPrefix(start, `{"envelope":`) {
+		return strings.HasPrefix(start, `{"sidecar":`)
+	}
+	// A snapshot that lost its first line starts with a record too, but goes on as a list.
+	f, err := os.Open(path)
+	if err != nil {
+		return false
+	}
+	defer f.Close() //nolint:errcheck // it was only read
+	lines := bufio.NewReader(f)
+	first, _ := lines.ReadString('\n')
+	next, _ := lines.ReadByte()
+	return strings.HasSuffix(strings.TrimSpace(first), "}") && next != ']'
 }
 
 func isSnapshot(path string) bool {

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/spf13/cobra"
@@ -44,7 +45,7 @@ func (a *app) examine(ctx context.Context, command, path string) (*salvage.Resul
 	if err := fileOnly(command, path, "the server keeps its own files whole"); err != nil {
 		return nil, err
 	}
-	if err := checkPath(path, readOnly); err != nil {
+	if err := cmp.Or(checkPath(path, readOnly), refuseExport(path, "FILE")); err != nil {
 		return nil, err
 	}
 	defer a.err.Progress("checking "+path, 0).Stop()
