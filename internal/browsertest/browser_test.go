@@ -202,6 +202,19 @@ func TestInABrowser(t *testing.T) {
 	b.shows("[role=status]", "The send was discarded")
 	require.True(t, b.holds(`!document.body.innerText.includes("reminder-1187")`))
 
+	// A message's page gains its first reply.
+	backend, err := durability.New(j, nil)
+	require.NoError(t, err)
+	_, _, err = backend.Inbox().Append(t.Context(), durability.NewEntry{ID: "m", ChatID: "chat"}, nil)
+	require.NoError(t, err)
+	b.do(chromedp.Navigate(url + "?view=event&id=inbox::m"))
+	b.shows("#summary", "inbox::m")
+	require.True(t, b.holds(`!document.querySelector("#sends").checkVisibility()`))
+	_, _, err = backend.Outbox().Put(t.Context(), durability.NewSend{Key: "m:0", CausationID: "m", ChatID: "chat", Content: json.RawMessage(`"hi"`)}, nil)
+	require.NoError(t, err)
+	b.shows("#sends", "m:0")
+	b.fits("message")
+
 	// A page that can no longer follow says so.
 	b.click(".brand")
 	b.shows("#locks", "has the journal to itself")
