@@ -94,6 +94,22 @@ func TestAJournalDeletedWholeStartsAgain(t *testing.T) {
 	require.Equal(t, []string{"d"}, idsOnDisk(t, path))
 }
 
+func TestAReadOnlyHandleSaysThatItsFilesAreGone(t *testing.T) {
+	for _, emptyLog := range []bool{false, true} {
+		j, path := running(t, shared)
+		require.NoError(t, j.Close())
+		if emptyLog {
+			write(t, path+".log", "")
+		}
+		reader := open(t, path, filestore.Config{ReadOnly: true})
+		require.NoError(t, os.Rename(path, path+".moved"))
+		_, err := reader.Stats(t.Context())
+		require.ErrorIs(t, err, os.ErrNotExist)
+		require.NoError(t, os.Rename(path+".moved", path))
+		require.Equal(t, lines("a b c"), ids(t, reader))
+	}
+}
+
 func TestAnEditOfTheSnapshotIsSeenAndKept(t *testing.T) {
 	for name, save := range map[string]func(t *testing.T, path, text string){
 		"in place": write,

@@ -98,12 +98,7 @@ func (s *Store) open(ctx context.Context) error {
 		return err
 	}
 	if s.cfg.ReadOnly {
-		return s.View(ctx, func(driver.Tx) error {
-			if s.replica.snapshot == nil && s.replica.log == nil {
-				return MissingError(s.folder.Snapshot)
-			}
-			return nil
-		})
+		return s.View(ctx, func(driver.Tx) error { return nil })
 	}
 	if err := makeFolders(s.cfg.FS, s.folder.Dir, s.folder.NewAccess); err != nil {
 		return err
