@@ -46,6 +46,7 @@ func TestAFileDeletedUnderARunningAppIsWrittenAgain(t *testing.T) {
 				j, path := running(t, cfg)
 				require.NoError(t, harm(path))
 				require.Equal(t, lines("a b c"), ids(t, j))
+				require.Equal(t, lines("a b c"), idsOnDisk(t, path), "an idle worker only reads")
 				add(t, j, "d")
 				require.Equal(t, lines("a b c d"), idsOnDisk(t, path))
 			})

@@ -71,7 +71,10 @@ func (s *Store) View(ctx context.Context, fn func(driver.Tx) error) error {
 // refresh catches a writable handle up without the lock, if that can be done.
 func (s *Store) refresh() error {
 	if s.owner.lock != nil {
-		return s.refreshExclusive()
+		if err := s.refreshExclusive(); err != nil || !s.replica.orphaned {
+			return err
+		}
+		return errNeedsLock // so that a read writes the deleted file again
 	}
 	if err := s.folder.RefuseIfLocked(); err != nil {
 		return err
