@@ -3,12 +3,14 @@
 package filestore_test
 
 import (
+	"context"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/eventjournal/eventjournal/events"
@@ -221,6 +223,17 @@ func TestAWriteToACopyOfHardLinksStaysInIt(t *testing.T) {
 	add(t, j, "d")
 	require.Equal(t, lines("a b c d"), idsOnDisk(t, path))
 	require.Equal(t, lines("a b c x"), idsOnDisk(t, copied))
+}
+
+func TestOpeningALinkedLogLetsAWriteFinish(t *testing.T) {
+	j, path := running(t, shared)
+	require.NoError(t, os.Link(path+".log", newPath(t)))
+	require.NoError(t, j.Update(t.Context(), func(ctx context.Context, tx *events.Tx) error {
+		assert.ErrorIs(t, openError(t, path, filestore.Config{LockTimeout: 20 * time.Millisecond}), events.ErrLockTimeout)
+		_, _, err := tx.Append(ctx, event("d"), nil)
+		return err
+	}))
+	require.Equal(t, lines("a b c d"), ids(t, open(t, path, shared)))
 }
 
 func TestALogOverwrittenInPlaceIsReadAgain(t *testing.T) {

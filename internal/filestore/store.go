@@ -109,7 +109,7 @@ func (s *Store) open(ctx context.Context) error {
 		return err
 	}
 	s.folder.Tidy()
-	if err := s.unshareLog(); err != nil {
+	if err := s.unshareLog(ctx); err != nil {
 		return err
 	}
 	if s.cfg.Exclusive {
@@ -127,13 +127,14 @@ func (s *Store) open(ctx context.Context) error {
 }
 
 // unshareLog has the next write fence the files if the log has a second name. A copy
-// made of hard links would otherwise append to the original's.
-func (s *Store) unshareLog() error {
+// made of hard links would otherwise append to the original's. It waits for the lock,
+// since revoking a holder would fail the write that is under way.
+func (s *Store) unshareLog(ctx context.Context) error {
 	log, err := s.cfg.FS.Stat(s.folder.Log)
 	if err != nil || !log.Linked {
 		return err
 	}
-	return s.folder.Revoke()
+	return s.lockedAnyhow(ctx, time.Now(), s.folder.Revoke)
 }
 
 func (s *Store) needsTending() bool {
