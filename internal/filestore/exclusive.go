@@ -34,7 +34,7 @@ func (s *Store) openExclusive(ctx context.Context) error {
 		return err
 	}
 	s.clearTempDir()
-	if s.replica.snapshot == nil && s.replica.log == nil {
+	if s.replica.missing() {
 		_, err := s.rewriteExclusive()
 		return err
 	}

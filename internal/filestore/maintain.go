@@ -27,7 +27,7 @@ func Examine(ctx context.Context, path string) (*salvage.Result, error) {
 		if err != nil {
 			return nil, err
 		}
-		if !snapshot.Exists && !log.Exists {
+		if !snapshot.Exists && log.Text == "" {
 			return nil, MissingError(s.folder.Snapshot)
 		}
 		// What a writer was in the middle of can look like damage.

@@ -87,6 +87,21 @@ func TestAMissingSnapshotIsNoticedAtOpen(t *testing.T) {
 	requireRefused(t, orphan, orphan+".log", "snapshot that held the earlier ones is missing")
 }
 
+// Close leaves an empty log, which "rm events.json" does not remove.
+func TestAnEmptyLogAloneIsNoJournal(t *testing.T) {
+	eachJournal(t, func(t *testing.T, cfg filestore.Config) {
+		j, path := running(t, shared)
+		require.NoError(t, j.Close())
+		require.NoError(t, os.Remove(path))
+		require.ErrorIs(t, openError(t, path, readOnly), os.ErrNotExist)
+		_, err := filestore.Examine(t.Context(), path)
+		require.ErrorIs(t, err, os.ErrNotExist)
+
+		open(t, path, cfg)
+		require.Empty(t, idsOnDisk(t, path))
+	})
+}
+
 func TestAJournalDeletedWholeStartsAgain(t *testing.T) {
 	j, path := running(t, shared)
 	for _, name := range names(t, path) {

@@ -154,7 +154,7 @@ func flushFolders(fsys vfs.FS, dir string) error {
 	return err
 }
 
-// MissingError is the error for a journal that has neither a snapshot nor a log.
+// MissingError is the error for a journal that has no snapshot, and no log or an empty one.
 func MissingError(path string) error {
 	return fmt.Errorf("there is no journal at %s: %w", path, fs.ErrNotExist)
 }

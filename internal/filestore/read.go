@@ -50,7 +50,7 @@ func (s *Store) View(ctx context.Context, fn func(driver.Tx) error) error {
 	var err error
 	if s.cfg.ReadOnly {
 		// Files that are gone must not pass for a journal with nothing in it.
-		if err = s.refreshReadOnly(ctx); err == nil && s.replica.snapshot == nil && s.replica.logSize == 0 {
+		if err = s.refreshReadOnly(ctx); err == nil && s.replica.missing() {
 			err = MissingError(s.folder.Snapshot)
 		}
 	} else {

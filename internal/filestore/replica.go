@@ -74,6 +74,10 @@ func (p *position) ending() string { return jsonx.View(p.end[:p.endLen]) }
 
 func (r *replica) torn() bool { return r.logSize > r.at.offset }
 
+// missing reports whether there is no journal. An empty log does not make one: it is
+// what is left when the snapshot of a closed journal is deleted.
+func (r *replica) missing() bool { return r.snapshot == nil && r.logSize == 0 }
+
 // drop forgets everything that was read.
 func (r *replica) drop() {
 	if r.cfg.Observe != nil && r.state != nil && r.previous == nil {

@@ -137,17 +137,14 @@ func (s *Store) unshareLog(ctx context.Context) error {
 	return s.lockedAnyhow(ctx, time.Now(), s.folder.Revoke)
 }
 
-func (s *Store) needsTending() bool {
-	r := &s.replica
-	return r.torn() || r.snapshot == nil && r.log == nil
-}
+func (s *Store) needsTending() bool { return s.replica.torn() || s.replica.missing() }
 
 // tend creates a missing journal, and cuts off a torn tail.
 func (s *Store) tend() (err error) {
 	if s.replica.torn() {
-		return s.replaceLog()
+		err = s.replaceLog()
 	}
-	if s.needsTending() {
+	if err == nil && s.replica.missing() {
 		_, err = s.rewrite(s.replica.rewriteImage())
 	}
 	return err
