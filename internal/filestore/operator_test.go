@@ -4,9 +4,11 @@ package filestore_test
 
 import (
 	"context"
+	"errors"
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -54,6 +56,59 @@ func TestAFileDeletedUnderARunningAppIsWrittenAgain(t *testing.T) {
 			})
 		})
 	}
+}
+
+// As "rm events.json.*" does, by someone who means to clear stale locks.
+func TestALogDeletedWithTheLocksIsWrittenAgain(t *testing.T) {
+	for name, next := range map[string]func(*events.Journal) error{
+		"read":  func(j *events.Journal) error { _, err := j.Stats(t.Context()); return err },
+		"write": func(j *events.Journal) error { _, _, err := j.Append(t.Context(), event("a"), nil); return err },
+		"close": (*events.Journal).Close,
+	} {
+		t.Run(name, func(t *testing.T) {
+			j, path := running(t, shared)
+			other := open(t, path, shared)
+			add(t, other, "d")
+			for _, name := range names(t, path)[1:] {
+				require.NoError(t, os.Remove(filepath.Join(filepath.Dir(path), name)))
+			}
+			require.Equal(t, []string{"events.json"}, names(t, path))
+			require.NoError(t, next(j))
+			require.Equal(t, lines("a b c d"), idsOnDisk(t, path))
+			add(t, other, "e")
+			require.Equal(t, lines("a b c d e"), idsOnDisk(t, path))
+		})
+	}
+}
+
+func TestLimitAHandleThatOpenedLaterCannotSaveADeletedLog(t *testing.T) {
+	j, path := running(t, shared)
+	require.NoError(t, os.Remove(path+".log"))
+	add(t, open(t, path, shared), "d")
+	require.Equal(t, lines("a b d"), ids(t, j))
+}
+
+func TestLimitALogDeletedWithTheLocksDuringAWriteIsLost(t *testing.T) {
+	j, path := running(t, shared)
+	remove := sync.OnceValue(func() error { return errors.Join(os.Remove(path+".log"), os.Remove(path+".flock")) })
+	err := j.Update(t.Context(), func(ctx context.Context, tx *events.Tx) error {
+		_, _, err := tx.Append(ctx, event("d"), nil)
+		return errors.Join(err, remove())
+	})
+	require.ErrorIs(t, err, events.ErrOutcomeUnknown)
+	require.Equal(t, lines("a b"), ids(t, j))
+}
+
+func TestLimitAnEditInPlaceThatKeepsTheLogsEndIsMissed(t *testing.T) {
+	j, path := running(t, shared)
+	add(t, j, "d")
+	file, err := os.OpenFile(path+".log", os.O_WRONLY, 0)
+	require.NoError(t, err)
+	_, err = file.WriteAt([]byte(`"C"`), int64(strings.Index(read(t, path+".log"), `"c"`)))
+	require.NoError(t, errors.Join(err, file.Close()))
+	require.ErrorIs(t, openError(t, path, readOnly), events.ErrCorrupt)
+	require.NoError(t, j.Compact(t.Context()))
+	require.Equal(t, lines("a b c d"), idsOnDisk(t, path))
 }
 
 func TestADeletedLogKeepsWhatAHandleHadYetToRead(t *testing.T) {

@@ -28,9 +28,14 @@ func (s *Store) forget() {
 	s.epoch = epoch{}
 }
 
-// enterEpoch starts afresh under the current F.flock, which may be absent.
+// enterEpoch starts afresh under the current F.flock, which may be absent. It keeps
+// only a replica that has the last copy of a file, which an operator deleted along
+// with the locks.
 func (s *Store) enterEpoch() error {
-	s.forget()
+	if !s.replica.hasDeletedFile() {
+		s.replica.drop()
+	}
+	vfs.Discard(s.epoch.file)
 	file, info, err := vfs.OpenIfExists(s.cfg.FS, s.folder.Flock, os.O_RDONLY)
 	if errors.Is(err, os.ErrPermission) {
 		info, err = s.cfg.FS.Stat(s.folder.Flock)
@@ -83,7 +88,7 @@ func (s *Store) refresh() error {
 		return errNeedsLock
 	}
 	doubtful, err := s.readUnlocked()
-	if doubtful || s.replica.orphaned || errors.Is(err, events.ErrCorrupt) || errors.Is(err, errUnsettled) {
+	if doubtful || errors.Is(err, events.ErrCorrupt) || errors.Is(err, errUnsettled) {
 		return errNeedsLock
 	}
 	return err
@@ -105,6 +110,9 @@ func (s *Store) readUnlocked() (doubtful bool, err error) {
 		generation := r.generation
 		if err := r.catchUp(); err != nil {
 			return false, err
+		}
+		if r.orphaned {
+			return false, errNeedsLock
 		}
 		doubtful = r.generation != generation && s.mayBeMidRewrite()
 		flock, err := s.cfg.FS.Stat(s.folder.Flock)

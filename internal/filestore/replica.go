@@ -184,6 +184,16 @@ func (r *replica) lostOneFile(snapshot, log vfs.Info) bool {
 	return (lostLog || lostSnapshot) && !r.cfg.ReadOnly
 }
 
+// hasDeletedFile is lostOneFile for a file that no longer has a name. A fence never
+// brings that about, though it may leave a log empty that a revoked holder wrote to.
+func (r *replica) hasDeletedFile() bool {
+	if r.state == nil {
+		return false
+	}
+	snapshot, log, err := r.folder.Stat()
+	return err == nil && snapshot.Exists() != log.Exists() && r.lostOneFile(snapshot, log)
+}
+
 // load reads both files from the start.
 func (r *replica) load() error {
 	snapshot, log, err := r.openFiles()
