@@ -65,17 +65,17 @@ func (t *token) place() error {
 	if t.noLinks {
 		return t.placeCopy()
 	}
-	var err error
 	for range 3 {
-		if err = t.link(); !errors.Is(err, fs.ErrNotExist) {
+		err := t.link()
+		if t.noLinks = vfs.NoLinks(err) && t.file != nil; t.noLinks {
 			break
 		}
-		t.close() // someone tidied it away, or replaced it
+		if !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+		t.close() // someone replaced it, or tidied it away before it was locked
 	}
-	if t.noLinks = vfs.NoLinks(err) && t.file != nil; t.noLinks {
-		return t.placeCopy()
-	}
-	return err
+	return t.placeCopy()
 }
 
 func (t *token) link() error {

@@ -202,3 +202,21 @@ func TestAReadOnlyFolderAboveTheJournalsIsNoObstacle(t *testing.T) {
 	path := newPath(t)
 	add(t, open(t, path, filestore.Config{FS: sealedFS{newSpy(t), filepath.Dir(path)}}), "a")
 }
+
+// linklessFS fails every hard link.
+type linklessFS struct {
+	vfs.FS
+	err error
+}
+
+func (l linklessFS) Link(string, string) error { return l.err }
+
+// A file system may have no links, and handles that open in a crowd may tidy a token
+// away each time that it is made.
+func TestTheMutexIsTakenThoughItsTokenCannotBeLinked(t *testing.T) {
+	for _, cause := range []error{syscall.EPERM, syscall.ENOENT} {
+		path := newPath(t)
+		add(t, open(t, path, filestore.Config{FS: linklessFS{newSpy(t), cause}}), "a", "b")
+		require.Equal(t, lines("a b"), idsOnDisk(t, path))
+	}
+}
