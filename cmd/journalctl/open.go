@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -40,7 +39,7 @@ func (a *app) open(ctx context.Context, name string, mode access) (*events.Journ
 	if isPostgres(name) {
 		return a.openPostgres(ctx, name, mode)
 	}
-	if err := cmp.Or(checkPath(name, mode), refuseExport(name, "FILE")); err != nil {
+	if err := checkJournal(name, mode); err != nil {
 		return nil, err
 	}
 	if a.err.Terminal {

@@ -18,6 +18,14 @@ var (
 	connectionString = regexp.MustCompile(`(^|\s)(host|dbname|password|user)\s*=`)
 )
 
+// checkJournal is checkPath for a journal that is about to be read.
+func checkJournal(path string, mode access) error {
+	if err := checkPath(path, mode); err != nil {
+		return err
+	}
+	return refuseExport(path, "FILE")
+}
+
 // checkPath checks that an argument is a journal's path, and not a folder or one
 // of the files beside a journal. Unless mode is creating, the journal must exist.
 func checkPath(path string, mode access) error {

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -79,7 +78,7 @@ func (t *tailer) open(ctx context.Context, name string) (j *events.Journal, err 
 	if isPostgres(name) {
 		t.watchers = append(t.watchers, paced(compareRecords(t.record)))
 		j, err = t.a.open(ctx, name, readOnly)
-	} else if err = cmp.Or(checkPath(name, readOnly), refuseExport(name, "FILE")); err == nil {
+	} else if err = checkJournal(name, readOnly); err == nil {
 		log := new(observedLog)
 		t.watchers = append(t.watchers, log.watcher(t.record))
 		j, err = filestore.OpenJournal(ctx, name, filestore.Config{ReadOnly: true, Logger: t.a.logger(slog.LevelWarn), Observe: log.observe})

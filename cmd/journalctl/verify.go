@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"context"
 
 	"github.com/spf13/cobra"
@@ -45,7 +44,7 @@ func (a *app) examine(ctx context.Context, command, path string) (*salvage.Resul
 	if err := fileOnly(command, path, "the server keeps its own files whole"); err != nil {
 		return nil, err
 	}
-	if err := cmp.Or(checkPath(path, readOnly), refuseExport(path, "FILE")); err != nil {
+	if err := checkJournal(path, readOnly); err != nil {
 		return nil, err
 	}
 	defer a.err.Progress("checking "+path, 0).Stop()
