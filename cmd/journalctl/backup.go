@@ -42,7 +42,7 @@ func (a *app) install(ctx context.Context, command, src, dst string, opts filest
 	if err := cmp.Or(checkPath(dst, creating), refuseExport(src, dst)); err != nil {
 		return err
 	}
-	if restoring := opts.Keep; !isPostgres(src) && (!restoring || !rootsCopyForAnother(src, dst)) {
+	if !isPostgres(src) {
 		opts.Like = src
 	}
 	return a.withJournal(ctx, src, readOnly, func(j *events.Journal) error {

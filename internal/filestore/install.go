@@ -17,8 +17,12 @@ type InstallOptions struct {
 	// Like is the path of the source's journal, if it has one. A new file gets its
 	// mode and owner.
 	Like string
-	// Overwrite allows replacing a journal, and Keep keeps that one's files beside it.
-	Overwrite, Keep bool
+	// Overwrite allows replacing a journal.
+	Overwrite bool
+	// Restore says that apps are to use the file. The files that it replaces are kept
+	// beside it, and in another user's folder it takes nothing from a Like of root's,
+	// which would lock that user out.
+	Restore bool
 }
 
 // Installed says what [Install] did.
@@ -38,7 +42,7 @@ func Install(ctx context.Context, path string, src *events.Journal, opts Install
 		return done, err
 	}
 	if opts.Like != "" {
-		if err := s.resemble(opts.Like); err != nil {
+		if err := s.resemble(opts.Like, opts.Restore); err != nil {
 			return done, err
 		}
 	}
@@ -58,7 +62,7 @@ func Install(ctx context.Context, path string, src *events.Journal, opts Install
 			if !opts.Overwrite {
 				return fmt.Errorf("%s: %w", path, fs.ErrExist)
 			}
-			if opts.Keep {
+			if opts.Restore {
 				if done.Kept, err = s.keep("replaced", snapshot, log); err != nil {
 					return fmt.Errorf("keep the present files, before changing anything: %w", err)
 				}
@@ -77,7 +81,7 @@ func Install(ctx context.Context, path string, src *events.Journal, opts Install
 }
 
 // resemble makes new files take the mode and owner of another journal.
-func (s *Store) resemble(path string) error {
+func (s *Store) resemble(path string, restore bool) error {
 	other, err := newStore(path, Config{ReadOnly: true})
 	if err != nil {
 		return err
@@ -85,8 +89,17 @@ func (s *Store) resemble(path string) error {
 	if other.folder.Snapshot == s.folder.Snapshot || other.folder.Log == s.folder.Snapshot || other.folder.Snapshot == s.folder.Log {
 		return fmt.Errorf("%w: %s is the journal being copied, or a part of it; choose another path", events.ErrInvalid, s.folder.Snapshot)
 	}
-	s.folder.NewAccess, err = other.folder.SnapshotAccess()
-	return err
+	access, err := other.folder.SnapshotAccess()
+	if err != nil {
+		return err
+	}
+	if restore && access.UID == 0 {
+		if home, err := nearestFolder(s.folder); err != nil || home.UID > 0 {
+			return err
+		}
+	}
+	s.folder.NewAccess = access
+	return nil
 }
 
 // sink is a store that only takes a copy.

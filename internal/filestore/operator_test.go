@@ -363,7 +363,7 @@ func TestARunningAppFollowsARestore(t *testing.T) {
 
 	_, err = filestore.Install(t.Context(), path, open(t, backup, readOnly), filestore.InstallOptions{})
 	require.ErrorIs(t, err, os.ErrExist)
-	done, err := filestore.Install(t.Context(), path, open(t, backup, readOnly), filestore.InstallOptions{Overwrite: true, Keep: true})
+	done, err := filestore.Install(t.Context(), path, open(t, backup, readOnly), filestore.InstallOptions{Overwrite: true, Restore: true})
 	require.NoError(t, err)
 	add(t, j, "e")
 	require.Equal(t, lines("a b c e"), idsOnDisk(t, path))

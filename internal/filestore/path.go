@@ -64,13 +64,19 @@ func locate(path string, cfg *Config) (*filelock.Folder, error) {
 // inheritOwner gives a journal that root creates to the owner of its folder, who
 // would otherwise be locked out of it.
 func inheritOwner(folder *filelock.Folder) error {
+	home, err := nearestFolder(folder)
+	if home.UID > 0 {
+		folder.NewAccess.UID, folder.NewAccess.GID = home.UID, home.GID
+	}
+	return err
+}
+
+// nearestFolder returns the access of the journal's folder, or of the nearest one
+// above it that exists.
+func nearestFolder(folder *filelock.Folder) (vfs.Access, error) {
 	for dir := folder.Dir; ; dir = filepath.Dir(dir) {
-		info, err := folder.FS.Stat(dir)
-		if info.Access.UID > 0 {
-			folder.NewAccess.UID, folder.NewAccess.GID = info.Access.UID, info.Access.GID
-		}
-		if err != nil || info.Exists() || dir == filepath.Dir(dir) {
-			return err
+		if info, err := folder.FS.Stat(dir); err != nil || info.Exists() || dir == filepath.Dir(dir) {
+			return info.Access, err
 		}
 	}
 }
