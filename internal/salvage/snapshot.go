@@ -55,8 +55,9 @@ func (r *reader) scavenge() {
 	end, found := 0, 0
 	skipped := func(from, to int) {
 		part := text[from:to]
-		if strings.Trim(part, ", \t\r\n") != "" && (from > 0 || strings.Contains(part, `"eventId"`) || !strings.Contains(part, `"records"`)) {
-			r.lose(where.at(pastSeparator(text, from), ""), text[pastSeparator(text, from):to])
+		if strings.Trim(part, separators) != "" && (from > 0 || strings.Contains(part, `"eventId"`) || !strings.Contains(part, `"records"`)) {
+			from = pastSeparator(text, from)
+			r.lose(where.at(from, ""), text[from:to])
 		}
 	}
 	for from := 0; ; {
@@ -87,14 +88,17 @@ func (r *reader) scavenge() {
 	r.scavengeRest(end, found, &where)
 }
 
+// separators is what stands between two records.
+const separators = ", \t\r\n"
+
 // pastSeparator returns where the next record starts, which may be on another line.
 func pastSeparator(text string, from int) int {
-	return len(text) - len(strings.TrimLeft(text[from:], ", \t\r\n"))
+	return len(text) - len(strings.TrimLeft(text[from:], separators))
 }
 
 // endOfRecords reports whether what follows a list's end is the rest of a snapshot.
 func endOfRecords(rest string) bool {
-	rest = strings.TrimLeft(rest, ", \t\r\n")
+	rest = strings.TrimLeft(rest, separators)
 	return strings.HasPrefix(rest, `"sidecars"`) || strings.TrimSpace(rest) == "}"
 }
 
